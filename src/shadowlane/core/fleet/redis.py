@@ -1,10 +1,15 @@
-"""The connection to Redis or a Redis Cluster. Once it has failed, calls fail at once until it is seen to be back."""
+"""The connection to Redis or a Redis Cluster. Once it has failed, calls fail at once until it is seen to be back.
+
+The calls of one round of the event loop travel in one pipeline, since a round trip costs far more than a command.
+"""
 
 import asyncio
 import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from copy import copy
+from functools import partial
 from typing import Any
 
 from redis.asyncio import Redis as Server
@@ -16,12 +21,13 @@ from redis.exceptions import RedisClusterException, RedisError
 from shadowlane.core.config.root import Storage
 from shadowlane.core.errors import StoreUnavailable, UserError
 from shadowlane.core.patience import patience
+from shadowlane.core.tasks import Tasks
 
 log = logging.getLogger(__name__)
 ANSWER_SECONDS = 1.0
 RETURN_SECONDS = 2.0
 """After an outage, how long the other workers get to write what they could not during it."""
-_CONNECTIONS = 32
+_PIPELINES_AT_ONCE = 4  # calls that find them all in use gather for the next
 Value = str | bytes | int | float
 
 
@@ -35,12 +41,15 @@ class Redis:
         """Work that could not be done while it was away."""
         self._prefix = storage.redis_prefix
         self._is_cluster = storage.redis_cluster
-        self._slots = asyncio.Semaphore(_CONNECTIONS)
+        self._slots = asyncio.Semaphore(_PIPELINES_AT_ONCE)
+        self._unsent: list[tuple[Sequence[Value], asyncio.Future[Any]]] = []
+        self._senders = Tasks()
         # No retries: a command that may have run must not run twice. Time is limited by `patience`.
         self._client: Any = (RedisCluster if storage.redis_cluster else Server).from_url(
             storage.redis or "",
             retry=Retry(NoBackoff(), 0),
             protocol=2,
+            encoding_errors="surrogatepass",  # or one caller's odd key would fail a whole pipeline
             socket_timeout=None,
             socket_connect_timeout=None,
         )
@@ -53,18 +62,18 @@ class Redis:
         """Keys with one `slot` live on one node, so a script may use them together."""
         return f"{self._prefix}:{{{slot}}}:{name}"
 
-    async def run(self, script: str, keys: Sequence[str], *arguments: Value) -> Any:
-        return await self.call("EVAL", script, len(keys), *keys, *arguments)
+    def run(self, script: str, keys: Sequence[str], *arguments: Value) -> asyncio.Future[Any]:
+        return self.call("EVAL", script, len(keys), *keys, *arguments)
 
-    async def call(self, *command: Value) -> Any:
-        return await self._guarded(lambda: self._client.execute_command(*command))
+    def call(self, *command: Value) -> asyncio.Future[Any]:
+        self._unsent.append((command, answer := asyncio.get_running_loop().create_future()))
+        if len(self._unsent) == 1:
+            self._senders.spawn("call Redis", self._send())
+        return answer
 
-    async def call_all(self, commands: Iterable[Sequence[Value]]) -> Any:
+    async def call_all(self, commands: Iterable[Sequence[Value]]) -> list[Any]:
         """In one round trip, but not as one step."""
-        pipeline = self._client.pipeline(transaction=False)
-        for command in commands:
-            pipeline.execute_command(*command)
-        return await self._guarded(pipeline.execute)
+        return await asyncio.gather(*(self.call(*command) for command in commands))
 
     async def wait_for_entry(self, stream: str, after: bytes, seconds: float) -> None:
         await self._guarded(lambda: self._client.xread({stream: after}, 1, int(seconds * 1000)), seconds)
@@ -92,6 +101,7 @@ class Redis:
                 await work()
 
     async def close(self) -> None:
+        await self._senders.close(grace=2 * ANSWER_SECONDS)
         await self._client.aclose()
 
     async def _infos(self) -> list[dict[str, Any]]:
@@ -100,20 +110,41 @@ class Redis:
         await self._client.initialize()
         return [await self._client.info(target_nodes=node) for node in self._client.get_primaries()]
 
-    async def _guarded(self, work: Callable[[], Awaitable[Any]], extra_seconds: float = 0) -> Any:
+    async def _send(self) -> None:
         async with self._slots:
-            if self.problem:
-                raise StoreUnavailable(self.problem)
-            return await self._attempt(work, extra_seconds)
+            calls, self._unsent = self._unsent, []
+            try:
+                results = await self._guarded(partial(self._pipelined, [command for command, _ in calls]))
+            except Exception as error:
+                results = [copy(error) for _ in calls]
+        for (_, answer), result in zip(calls, results, strict=True):
+            if not answer.cancelled():
+                (answer.set_exception if isinstance(result, Exception) else answer.set_result)(result)
+
+    async def _pipelined(self, commands: list[Sequence[Value]]) -> list[Any]:
+        pipeline = self._client.pipeline(transaction=False)
+        for command in commands:
+            pipeline.execute_command(*command)
+        # The error that it would raise quotes the command, and so users' ids.
+        results = await pipeline.execute(raise_on_error=False)
+        return [self._failure(result) if isinstance(result, Exception) else result for result in results]
+
+    async def _guarded(self, work: Callable[[], Awaitable[Any]], extra_seconds: float = 0) -> Any:
+        if self.problem:
+            raise StoreUnavailable(self.problem)
+        return await self._attempt(work, extra_seconds)
 
     async def _attempt(self, work: Callable[[], Awaitable[Any]], extra_seconds: float) -> Any:
         try:
             async with patience(ANSWER_SECONDS + extra_seconds):
                 return await work()
         except (RedisError, RedisClusterException, OSError) as error:
-            problem = f"Redis can't be used: {str(error)[:200] or 'it does not answer'}"
-            if not self.problem:
-                log.error("%s", problem, extra={"event": "store_down", "store": "redis"})
-                self.outages += 1
-            self.problem = problem
-            raise StoreUnavailable(problem) from None
+            raise self._failure(error) from None
+
+    def _failure(self, error: Exception) -> StoreUnavailable:
+        problem = f"Redis can't be used: {str(error)[:200] or 'it does not answer'}"
+        if not self.problem:
+            log.error("%s", problem, extra={"event": "store_down", "store": "redis"})
+            self.outages += 1
+        self.problem = problem
+        return StoreUnavailable(problem)
