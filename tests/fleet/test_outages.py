@@ -93,6 +93,34 @@ async def test_without_redis_threads_keep_their_version_and_nobody_enrols(fragil
     await stored_everything(world)
 
 
+async def test_a_conversation_without_an_id_never_joins_the_one_before_it(fragile):
+    world = await fragile()
+    later = {"messages": [{"role": "user"}, {"role": "assistant"}, {"role": "user"}]}
+    seen_by_b, unseen_by_b, before_outage = [user for user in USERS if await world.a.version(user) == "v2"][
+        :3
+    ]
+    assert await world.b.version(seen_by_b, **later) == "v2"
+    world.redis.client.save()
+    await world.a.post("experiments/ab/stop")  # its threads drain, and new ones get the baseline
+    assert await world.a.version(before_outage) == "v1"
+    world.redis.stop()
+    assert [await world.a.version(user) for user in (seen_by_b, unseen_by_b)] == ["v1", "v1"]
+    await stored_everything(world)
+
+    async def carried_on():
+        return [await world.b.version(user, **later) for user in (seen_by_b, unseen_by_b, before_outage)]
+
+    assert await carried_on() == ["v1"] * 3
+    await asyncio.to_thread(world.redis.start)  # from the snapshot, which has the earlier conversations
+    await sees_down(world, "redis", False)
+    assert await carried_on() == ["v1"] * 3
+    await until(lambda: world.b.controller.redis.is_settled)
+    marks = f"{world.config['storage']['redis_prefix']}:*:whole"
+    run_id, client = world.redis.client.info()["run_id"].encode(), world.redis.client
+    await until(lambda: set(client.mget(client.keys(marks))) == {run_id})
+    assert await carried_on() == ["v1"] * 3
+
+
 async def test_a_rollback_works_without_redis_and_outlives_its_old_snapshot(fragile):
     world = await fragile()
     await versions(world.a, "t")

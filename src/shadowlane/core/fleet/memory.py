@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 from itertools import islice
+from operator import attrgetter
 from typing import Generic
 
 import msgspec
@@ -17,6 +18,7 @@ from shadowlane.core.patience import patience
 from shadowlane.core.records import Exposure, Pin
 from shadowlane.core.spool import Spool
 from shadowlane.core.sql import lookups
+from shadowlane.core.sql.batches import is_guess, is_session
 
 _LOOKUP_SECONDS = 0.5
 _LOOKUPS_AT_ONCE = 4  # fewer than the pool has connections, so that the lease can always be renewed
@@ -25,15 +27,17 @@ _LONG_SECONDS = 400 * 86400
 
 # The record; 1 if there is none; 0 if there may be one that Redis has lost.
 _GET = f"return redis.call('GET', KEYS[1]) or (redis.call('GET', KEYS[2]) == {RUN_ID} and 1 or 0)"
+_GET_SESSION = f"return {{redis.call('GET', KEYS[1]), redis.call('GET', KEYS[2]) == {RUN_ID}}}"
 _ADD = """
 if redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[2], 'NX') then return false end
 return redis.call('GET', KEYS[1])
 """
-# A pin made while the real one could not be read is a guess. It never replaces a real one, and gives way to one.
+# ARGV[4] is, for a session, when its thread began. In a stored pin that is the seventh item.
 _SET = """
 local old = redis.call('GET', KEYS[1])
 local is_guess, was_guess = string.sub(ARGV[1], 1, 1) == ' ', old and string.sub(old, 1, 1) == ' '
-if not old or (was_guess and not is_guess) or (was_guess == is_guess and ARGV[3] == '1') then
+if not old or (was_guess and not is_guess) or (was_guess == is_guess and ARGV[3] == '1')
+  or (ARGV[4] and tonumber(ARGV[4]) > cjson.decode(old)[7]) then
   redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[2])
 end
 """
@@ -41,8 +45,7 @@ end
 
 def _encoded(record: object) -> bytes:
     """A guess starts with a space, which leaves it JSON."""
-    is_guess = isinstance(record, Pin) and record.routing == "degraded" and record.key == record.thread
-    return b" " * is_guess + msgspec.json.encode(record)
+    return b" " * is_guess(record) + msgspec.json.encode(record)
 
 
 class Stores:
@@ -63,7 +66,8 @@ class Stores:
 
     def setting(self, key: Key, record: R, overwrite: bool) -> list[Value]:
         name = record_key(self.redis, type(record), key)
-        return ["EVAL", _SET, 1, name, _encoded(record), self.lifetime(record), int(overwrite)]
+        began: list[Value] = [record.created_at] if isinstance(record, Pin) and is_session(record.key) else []
+        return ["EVAL", _SET, 1, name, _encoded(record), self.lifetime(record), int(overwrite), *began]
 
     async def from_sql(self, kind: type[R], key: Key) -> R | None:
         """None also if the database is down or slow."""
@@ -91,8 +95,10 @@ class InRedis(Generic[R]):
             self._recent, self._erasures = Recent(), erasures
         if self._kind is Exposure and (exposure := self._recent.get(key)):
             return exposure  # it never changes
+        keys = record_key(self._redis, self._kind, key), mark_key(self._redis, bucket_of(key))
+        if self._kind is Pin and is_session(key[1]):
+            return await self._latest_session(key, keys)
         with suppress(StoreUnavailable):
-            keys = record_key(self._redis, self._kind, key), mark_key(self._redis, bucket_of(key))
             found = await self._redis.run(_GET, keys)
             if isinstance(found, bytes):
                 self._recent.put(key, record := self._decoder.decode(found))
@@ -101,7 +107,7 @@ class InRedis(Generic[R]):
                 self._stores.found_incomplete.set()
             elif not self._unwritten and self._redis.is_settled:
                 return None
-        return await self._from_copies(key)
+        return self._recalled(key, self._recent.get(key) or await self._stores.from_sql(self._kind, key))
 
     async def add(self, key: Key, record: R) -> R:
         # A client that leaves must not leave a record behind in one store only.
@@ -113,7 +119,7 @@ class InRedis(Generic[R]):
         try:
             await self._redis.call(*self._stores.setting(key, record, overwrite=True))
         except StoreUnavailable:
-            self._write_later(key, record, overwrite=True)
+            self._write_later(key, record, overwrite=not is_session(key[1]))
 
     async def forget(self, keys: list[Key]) -> None:
         self._recent.forget(keys)
@@ -122,8 +128,21 @@ class InRedis(Generic[R]):
     def close(self) -> None:
         pass
 
-    async def _from_copies(self, key: Key) -> R:
-        record = self._recent.get(key) or await self._stores.from_sql(self._kind, key)
+    async def _latest_session(self, key: Key, names: tuple[str, str]) -> R | None:
+        """It moves on with each conversation. So unless Redis is sure, any copy may be an earlier one's."""
+        in_redis = None
+        with suppress(StoreUnavailable):
+            found, is_whole = await self._redis.run(_GET_SESSION, names)
+            in_redis = self._decoder.decode(found) if found else None
+            if not is_whole:
+                self._stores.found_incomplete.set()
+            elif not self._unwritten and self._redis.is_settled:
+                return self._recalled(key, in_redis) if in_redis else None
+        in_sql = await self._stores.from_sql(self._kind, key)
+        copies = filter(None, (in_redis, self._recent.get(key), in_sql))
+        return self._recalled(key, max(copies, key=attrgetter("created_at"), default=None))
+
+    def _recalled(self, key: Key, record: R | None) -> R:
         if record is None:
             raise StoreUnavailable(self._redis.problem or "Redis is being filled again from the database")
         self._recent.put(key, record)

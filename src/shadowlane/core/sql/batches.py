@@ -11,7 +11,7 @@ from operator import attrgetter
 from sqlalchemy import Connection, Dialect, Engine, Table, bindparam
 from sqlalchemy.exc import DBAPIError
 
-from shadowlane.core.ids import new_id
+from shadowlane.core.ids import new_id, session_key
 from shadowlane.core.records import (
     Batch,
     Catalog,
@@ -42,6 +42,20 @@ _LATEST_STANDS = (Pin, LiveCall, Catalog, Count)
 # Many rows a statement, since SQLite's driver takes the GIL back for each one and would starve behind a busy loop.
 _STATEMENT_ROWS = (256, 32, 4, 1)
 _BAD_VALUE = ("22", "54")  # SQLSTATE classes
+_SESSION = session_key("")
+_IS_GUESS = f"({{0}}.routing = 'degraded' AND {{0}}.key NOT LIKE '{_SESSION}%')"
+
+
+def is_session(key: str) -> bool:
+    return key.startswith(_SESSION)
+
+
+def is_guess(record: object) -> bool:
+    """A pin made while the real one could not be read. It never replaces a real one, and gives way to one.
+
+    Which thread a user began last is no guess, whatever that thread's routing.
+    """
+    return isinstance(record, Pin) and record.routing == "degraded" and not is_session(record.key)
 
 
 def store_batches(engine: Engine, batches: Sequence[Batch]) -> None:
@@ -88,7 +102,7 @@ def store_records(connection: Connection, records: Iterable[Record]) -> None:
     for kind, batch in by_type.items():
         if kind in _LATEST_STANDS:
             key = attrgetter(*TABLES[kind].primary_key.columns.keys())
-            batch.sort(key=lambda record: not (isinstance(record, Pin) and record.routing == "degraded"))
+            batch.sort(key=is_guess, reverse=True)
             batch = list({key(record): record for record in batch}.values())
         done = 0
         for rows in _STATEMENT_ROWS:
@@ -106,8 +120,7 @@ def _statement(
 ) -> tuple[str, Callable[[Record], Sequence[object]]]:
     table = TABLES[kind]
     names = [column.name for column in table.columns if column.name in kind.__struct_fields__]
-    # A degraded pin is a guess, made while the real one could not be read.
-    allowed = "excluded.routing != 'degraded' OR pins.routing = 'degraded'" if kind is Pin else None
+    allowed = f"NOT {_IS_GUESS.format('excluded')} OR {_IS_GUESS.format('pins')}" if kind is Pin else None
     statement = (
         upsert(dialect, table, allowed)
         if kind in _LATEST_STANDS
