@@ -8,8 +8,9 @@ from urllib.parse import urlsplit
 
 from shadowlane.core.config.access import Event
 from shadowlane.core.controller import Controller
+from shadowlane.core.http.connection import UpstreamError
 from shadowlane.core.http.message import json_request, origin
-from shadowlane.core.http.upstream import UpstreamError, Upstreams
+from shadowlane.core.http.upstream import Upstreams
 from shadowlane.core.ids import printable
 from shadowlane.core.sql.control import AuditEntry
 from shadowlane.core.tasks import Tasks

@@ -8,8 +8,9 @@ from urllib.parse import quote, urljoin
 
 from shadowlane.core import documents
 from shadowlane.core.config.profile import PLACEHOLDER, Poll, RequestRule
+from shadowlane.core.http.connection import UpstreamError
 from shadowlane.core.http.message import Headers, Origin, Request, origin
-from shadowlane.core.http.upstream import UpstreamError, Upstreams
+from shadowlane.core.http.upstream import Upstreams
 from shadowlane.core.ids import clean_id
 from shadowlane.gateway.answers import AnswerReader
 from shadowlane.gateway.arrivals import Arrival

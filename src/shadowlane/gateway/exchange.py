@@ -6,8 +6,8 @@ from collections.abc import Awaitable
 from shadowlane.core import documents
 from shadowlane.core.config.agents import Agent, Version
 from shadowlane.core.config.answer_rules import AnswerRules
+from shadowlane.core.http.connection import Unreachable, UpstreamError
 from shadowlane.core.http.message import Headers, Request
-from shadowlane.core.http.upstream import Unreachable, UpstreamError
 from shadowlane.core.records import Failure
 from shadowlane.gateway.answers import AnswerReader
 
@@ -50,7 +50,7 @@ class Exchange:
         return None
 
     def piece(self, data: bytes, last: bool) -> Awaitable[None] | None:
-        if self.first_byte_ms is None:
+        if self.first_byte_ms is None and (data or last):
             self.first_byte_ms = self._elapsed_ms()
         if self.answer:
             self.answer.feed(data, last)

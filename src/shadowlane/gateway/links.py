@@ -5,11 +5,12 @@ from contextlib import suppress
 
 from shadowlane.core import documents
 from shadowlane.core.config.profile import Links
+from shadowlane.core.http.connection import Connection
 from shadowlane.core.http.encodings import Undecodable, decode_whole
 from shadowlane.core.http.message import Origin, Request, drop_hop_by_hop
 from shadowlane.core.http.relay import point_redirect_here
 from shadowlane.core.http.reply import Reply
-from shadowlane.core.http.upstream import Broken, Connection
+from shadowlane.core.http.upstream import whole_answer
 
 MAX_BYTES = 2**20
 _URL = re.compile(r"(https?://[^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
@@ -18,16 +19,8 @@ _URL = re.compile(r"(https?://[^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
 async def relay_with_own_links(
     connection: Connection, request: Request, reply: Reply, prefix: str, links: Links
 ) -> None:
-    """Releases `connection`. `prefix` is the path at which the gateway shows the agent."""
-    try:
-        await connection.send(request)
-        status, reason, headers, body = connection.status, connection.reason, connection.headers.copy(), b""
-        while not connection.finished:
-            body += await connection.read()
-            if len(body) > MAX_BYTES:
-                raise Broken("an answer whose links are rewritten is over 1 MB")
-    finally:
-        connection.release()
+    """`prefix` is the path at which the gateway shows the agent."""
+    status, headers, body = await whole_answer(connection, request, MAX_BYTES)
     drop_hop_by_hop(headers)
     point_redirect_here(headers, connection.origin, prefix)
     document = None
@@ -39,8 +32,8 @@ async def relay_with_own_links(
             headers.popall(name, None)
         headers["Content-Length"] = str(len(body))
         headers.add("Vary", "X-Forwarded-Host, X-Forwarded-Proto")
-    reply.start(status, reason, headers)
-    await reply.send(body, True)
+    reply.start(status, connection.reason, headers)
+    reply.send(body, True)
 
 
 def _public_base(request: Request) -> str:

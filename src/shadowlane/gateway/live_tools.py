@@ -10,10 +10,10 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from shadowlane.core import rollback, shadow_states
+from shadowlane.core.http.connection import UpstreamError
 from shadowlane.core.http.message import origin
 from shadowlane.core.http.relay import relay, upstream_failure
 from shadowlane.core.http.reply import Refusal, Reply
-from shadowlane.core.http.upstream import UpstreamError
 from shadowlane.core.ids import clean_id, new_id
 from shadowlane.core.records import LiveCall
 from shadowlane.core.redaction import redacted_json, redacted_text

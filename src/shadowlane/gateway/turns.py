@@ -11,11 +11,11 @@ from shadowlane.core import tracecontext
 from shadowlane.core.config.agents import Version
 from shadowlane.core.config.root import Config
 from shadowlane.core.controller import Snapshot
+from shadowlane.core.http.connection import UpstreamError
 from shadowlane.core.http.listener import read_request
 from shadowlane.core.http.message import Headers, origin
 from shadowlane.core.http.relay import add_forwarded_headers, relay, upstream_failure
 from shadowlane.core.http.reply import Refusal, Reply
-from shadowlane.core.http.upstream import UpstreamError
 from shadowlane.core.ids import clean_id, new_id
 from shadowlane.core.records import Turn
 from shadowlane.core.runs import ClosedRun, OpenRun, Run

@@ -4,9 +4,10 @@ import asyncio
 import re
 
 from shadowlane.core import documents
+from shadowlane.core.http.connection import UpstreamError
 from shadowlane.core.http.encodings import Undecodable, decode_whole
 from shadowlane.core.http.message import Headers, Request, origin
-from shadowlane.core.http.upstream import UpstreamError, Upstreams
+from shadowlane.core.http.upstream import Upstreams
 from shadowlane.core.tools import mcp
 from shadowlane.core.tools.calls import UNDECLARED, ToolCall, ToolResult, kept_result
 from shadowlane.core.tools.http_calls import may_leave_its_root, parse_http_call

@@ -10,8 +10,9 @@ from shadowlane.analysis.scoring.conversation import Said, Unscorable, shown
 from shadowlane.core import documents
 from shadowlane.core.config.scorers import Judge, Remote, Scorer
 from shadowlane.core.documents import Json
+from shadowlane.core.http.connection import Unreachable, UpstreamError
 from shadowlane.core.http.message import json_request, origin
-from shadowlane.core.http.upstream import Unreachable, UpstreamError, Upstreams
+from shadowlane.core.http.upstream import Upstreams
 from shadowlane.core.tools.calls import parse_strictly
 
 _FRAME = """\

@@ -6,7 +6,8 @@ from typing import Any
 from shadowlane.console.commands.client import Failed
 from shadowlane.console.drafting.draft import Drafted, action_in, idempotency_key
 from shadowlane.core import documents
-from shadowlane.core.http.upstream import UpstreamError, Upstreams
+from shadowlane.core.http.connection import UpstreamError
+from shadowlane.core.http.upstream import Upstreams
 from shadowlane.core.tools.mcp_client import mcp_session
 
 _SECONDS = 30

@@ -1,14 +1,15 @@
 """Carries one request upstream and its answer back, piece by piece."""
 
 import asyncio
-from collections.abc import Awaitable
-from typing import Protocol
+from collections.abc import Awaitable, Generator
+from typing import Any, Protocol
 
 from aiohttp import web
+from msgspec import Struct
 
+from shadowlane.core.http.connection import Connection, Unreachable, UpstreamError
 from shadowlane.core.http.message import Headers, Origin, Request, drop_hop_by_hop
 from shadowlane.core.http.reply import Refusal, Reply
-from shadowlane.core.http.upstream import Connection, Unreachable, UpstreamError
 
 _TUNNEL_BUFFER_PIECES = 16
 
@@ -23,38 +24,72 @@ class Tap(Protocol):
 
 
 def add_forwarded_headers(request: Request, incoming: web.BaseRequest) -> None:
-    headers = request.headers
-    headers["X-Forwarded-For"] = ", ".join(
-        [*headers.getall("x-forwarded-for", ()), incoming.remote or "unknown"]
-    )
+    headers, peer = request.headers, incoming.protocol.peername
+    client = peer[0] if peer else "unknown"
+    if "X-Forwarded-For" in headers:
+        client = ", ".join([*headers.getall("X-Forwarded-For"), client])
+    headers["X-Forwarded-For"] = client
     headers.setdefault("X-Forwarded-Proto", "http")
-    if host := incoming.headers.get("host"):
+    if host := incoming.headers.get("Host"):
         headers.setdefault("X-Forwarded-Host", host)
 
 
 async def relay(
     connection: Connection, request: Request, reply: Reply, prefix: str, tap: Tap | None = None
 ) -> None:
-    """Releases `connection`. `prefix` is the path at which this listener shows the upstream."""
+    """`prefix` is the path at which this listener shows the upstream."""
+    if _asks_for_websocket(reply.incoming):
+        request = request.with_headers({"Connection": "Upgrade", "Upgrade": "websocket"})
+    copier = _Copier(connection, reply, prefix, tap)
     try:
-        if _asks_for_websocket(reply.incoming):
-            request = request.with_headers({"Connection": "Upgrade", "Upgrade": "websocket"})
-        await connection.send(request)
-        headers = connection.headers.copy()
-        if connection.status != 101:
-            drop_hop_by_hop(headers)
-        point_redirect_here(headers, connection.origin, prefix)
-        if tap and (pending := tap.head(connection.status, headers)):
-            await pending
-        reply.start(connection.status, connection.reason, headers)
-        if not connection.has_data:
-            await reply.send(b"", False)
-        if connection.status == 101:
-            await _tunnel(connection, reply)
-        else:
-            await _copy(connection, reply, tap)
+        await connection.carry(request, copier)
     finally:
-        connection.release()
+        if copier.pump:
+            copier.pump.cancel()
+        for unstarted in copier.pending:
+            if asyncio.iscoroutine(unstarted):
+                unstarted.close()
+
+
+class _Copier(Struct):
+    """Awaiting it sends what it had to hold back, and waits until the client reads again."""
+
+    connection: Connection
+    reply: Reply
+    prefix: str
+    tap: Tap | None
+    pending: tuple[Awaitable[None], ...] = ()
+    held: tuple[bytes, bool] | None = None
+    pump: "asyncio.Task[None] | None" = None
+
+    def head(self, status: int, headers: Headers) -> None:
+        if status != 101:
+            drop_hop_by_hop(headers)
+        if "location" in headers:
+            point_redirect_here(headers, self.connection.origin, self.prefix)
+        if self.tap is not None and (pending := self.tap.head(status, headers)):
+            self.pending = (pending,)
+        self.reply.start(status, self.connection.reason, headers)
+        if status == 101:
+            self.tap, self.pump = None, _pump_frames(self.reply, self.connection)
+
+    def piece(self, data: bytes, last: bool) -> Awaitable[None] | None:
+        if self.tap is not None and (pending := self.tap.piece(data, last)):
+            self.pending += (pending,)
+        if self.pending:
+            self.held = data, last
+            return self
+        return None if self.reply.send(data, last) else self
+
+    def __await__(self) -> Generator[Any, None, None]:
+        return self._catch_up().__await__()
+
+    async def _catch_up(self) -> None:
+        for pending in self.pending:
+            await pending
+        held, self.held, self.pending = self.held, None, ()
+        if held is None or not self.reply.send(*held):
+            await self.reply.incoming.writer.drain()
 
 
 def point_redirect_here(headers: Headers, upstream: Origin, prefix: str) -> None:
@@ -81,19 +116,10 @@ def upstream_failure(error: UpstreamError | TimeoutError, reply: Reply, what: st
 def _asks_for_websocket(incoming: web.BaseRequest) -> bool:
     headers = incoming.headers
     return (
-        headers.get("upgrade", "").lower() == "websocket"
+        "upgrade" in headers
+        and headers["upgrade"].lower() == "websocket"
         and "upgrade" in headers.get("connection", "").lower()
     )
-
-
-async def _copy(connection: Connection, reply: Reply, tap: Tap | None) -> None:
-    last = False
-    while not last:
-        data = await connection.read()
-        last = connection.finished
-        if tap and (pending := tap.piece(data, last)):
-            await pending
-        await reply.send(data, last)
 
 
 class _ClientBytes:
@@ -119,14 +145,10 @@ class _ClientBytes:
                 self._transport.resume_reading()
 
 
-async def _tunnel(connection: Connection, reply: Reply) -> None:
+def _pump_frames(reply: Reply, connection: Connection) -> "asyncio.Task[None] | None":
     protocol = reply.incoming.protocol
     if protocol.transport is None:
-        return
+        return None
     from_client = _ClientBytes(protocol.transport)
     protocol.set_parser(from_client)  # type: ignore[arg-type]
-    pump = asyncio.create_task(from_client.pump(connection), name="websocket to upstream")
-    try:
-        await _copy(connection, reply, None)
-    finally:
-        pump.cancel()
+    return asyncio.create_task(from_client.pump(connection), name="websocket to upstream")

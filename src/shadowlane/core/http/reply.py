@@ -2,9 +2,9 @@
 
 import socket
 import struct
-from email.utils import formatdate
 
 from aiohttp import HttpVersion11, web
+from aiohttp.helpers import rfc822_formatted_time
 
 from shadowlane.core import documents
 from shadowlane.core.http.message import Headers, head_bytes
@@ -36,17 +36,15 @@ def json_response(document: documents.Json, status: int = 200) -> web.Response:
 class Reply(web.StreamResponse):
     """Writes straight to the client's socket. aiohttp's own writer would invent headers and re-encode others."""
 
-    def __init__(self, incoming: web.BaseRequest) -> None:
-        super().__init__()
-        self.incoming = incoming
-        self.started = False
-        self._unsent = b""
-        self._in_chunks = False
-        self._close_after = not incoming.keep_alive
+    keep_alive = False
 
-    @property
-    def keep_alive(self) -> bool:
-        return not self._close_after
+    def __init__(self, incoming: web.BaseRequest) -> None:
+        # Nothing that the base class sets up is used.
+        self.incoming = incoming
+        self.keep_alive = incoming.keep_alive
+        self.started = self._in_chunks = False
+        self._protocol = incoming.protocol
+        self._unsent = b""
 
     async def prepare(self, request: web.BaseRequest) -> None:
         pass
@@ -57,36 +55,41 @@ class Reply(web.StreamResponse):
     def start(self, status: int, reason: str, headers: Headers) -> None:
         """The head leaves with the first `send`, so that a small answer takes one packet."""
         modern = self.incoming.version >= HttpVersion11
-        has_body = status not in (101, 204, 304) and self.incoming.method != "HEAD"
-        if has_body and "content-length" not in headers:
+        if (
+            "content-length" not in headers
+            and status not in (101, 204, 304)
+            and self.incoming.method != "HEAD"
+        ):
             self._in_chunks = modern
-            self._close_after |= not modern
-        if self._in_chunks:
-            headers["Transfer-Encoding"] = "chunked"
+            self.keep_alive &= modern
+            if modern:
+                headers["Transfer-Encoding"] = "chunked"
         if status == 101:
-            self._close_after = True
-        elif self._close_after or not modern:
-            headers["Connection"] = "close" if self._close_after else "keep-alive"
+            self.keep_alive = False
+        elif not (self.keep_alive and modern):
+            headers["Connection"] = "keep-alive" if self.keep_alive else "close"
         if "date" not in headers:
-            headers["Date"] = formatdate(usegmt=True)
+            headers["Date"] = rfc822_formatted_time()
         self._unsent = head_bytes(f"HTTP/1.1 {status} {reason}", headers)
-        self.started = True
 
-    async def send(self, data: bytes, last: bool) -> None:
-        """Waits while the client is not reading. Raises ConnectionError once it has left."""
-        protocol = self.incoming.protocol
-        if protocol.transport is None or protocol.transport.is_closing():
+    def send(self, data: bytes, last: bool) -> bool:
+        """False while the client is not reading. Raises ConnectionError once it has left."""
+        transport = self._protocol.transport
+        if transport is None or transport.is_closing():
             raise ConnectionResetError("the client has left")
         if self._in_chunks:
-            data = (b"%x\r\n%b\r\n" % (len(data), data) if data else b"") + (b"0\r\n\r\n" if last else b"")
-        protocol.transport.write(self._unsent + data)
-        self._unsent = b""
-        if protocol.writing_paused:
-            await self.incoming.writer.drain()
+            if data:
+                data = b"%x\r\n%b\r\n" % (len(data), data)
+            if last:
+                data += b"0\r\n\r\n"
+        if not self.started:
+            data, self._unsent, self.started = self._unsent + data, b"", True
+        transport.write(data)
+        return not self._protocol.writing_paused
 
     def break_off(self) -> None:
         """End the answer in a way that no client can take for a clean end."""
-        self._close_after = True
+        self.keep_alive = False
         transport = self.incoming.transport
         if transport and not transport.is_closing() and self.incoming.version < HttpVersion11:
             # Without chunks, a plain close is how an answer ends; only a reset says otherwise.

@@ -26,12 +26,12 @@ async def respond(
         response = await handle(member, held)
         if isinstance(response, web.Response):
             held.start(response.status, "", Headers(response.headers))
-            await held.send(response.body if isinstance(response.body, bytes) else b"", last=True)
-        if held.status in (401, 404) and member is asked[0]:
+            held.send(response.body if isinstance(response.body, bytes) else b"", last=True)
+        if held.given_status in (401, 404) and member is asked[0]:
             # The client must log in or open a new session, and learns that from the status.
-            return web.Response(status=held.status, headers=held.challenge)
+            return web.Response(status=held.given_status, headers=held.challenge)
         if member.mcp.expects_answer:
-            failure = f"The tool server gave status {held.status} and no answer."
+            failure = f"The tool server gave status {held.given_status} and no answer."
             answers.append(member.mcp.answer(held.outcome) if held.outcome else member.mcp.failure(failure))
     return json_response(answers) if answers else web.Response(status=202)
 
@@ -42,12 +42,13 @@ class _Held(Reply):
     outcome: dict[str, documents.Json] | None = None
 
     def start(self, status: int, reason: str, headers: Headers) -> None:
-        self.set_status(status)
+        self.given_status = status
         self.challenge = [("WWW-Authenticate", value) for value in headers.getall("www-authenticate", ())]
         self._reader = EventReader(headers)
 
-    async def send(self, data: bytes, last: bool) -> None:
+    def send(self, data: bytes, last: bool) -> bool:
         self.outcome = self.outcome or outcome_in(self._reader.feed(data, last))
+        return True
 
     def break_off(self) -> None:
         pass

@@ -8,7 +8,8 @@ from typing import Any
 from shadowlane.core import documents
 from shadowlane.core.config.tools import ToolServer
 from shadowlane.core.errors import StoreUnavailable
-from shadowlane.core.http.upstream import UpstreamError, Upstreams
+from shadowlane.core.http.connection import UpstreamError
+from shadowlane.core.http.upstream import Upstreams
 from shadowlane.core.memory import Remembered
 from shadowlane.core.records import Catalog
 from shadowlane.core.tools.mcp import LISTS, Message, introduction

@@ -6,9 +6,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
+from shadowlane.core.http.connection import Broken, UpstreamError
 from shadowlane.core.http.events import EventReader
 from shadowlane.core.http.message import Headers, Request, json_request, origin
-from shadowlane.core.http.upstream import Answer, Broken, UpstreamError, Upstreams
+from shadowlane.core.http.upstream import Answer, Upstreams
 from shadowlane.core.tools.mcp import (
     HANDSHAKE_REVISIONS,
     LISTS,

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from shadowlane.core import tracecontext
 from shadowlane.core.config.root import Config
+from shadowlane.core.http.connection import UpstreamError
 from shadowlane.core.http.message import Request, origin
-from shadowlane.core.http.upstream import UpstreamError, Upstreams
+from shadowlane.core.http.upstream import Upstreams
 from shadowlane.core.runs import ClosedRun, Run, World
 from shadowlane.core.runtime import Runtime
 from shadowlane.core.telemetry.spans import Span
@@ -59,15 +60,7 @@ async def converse(
     try:
         async with asyncio.timeout(deadline):
             connection = await upstreams.connect(origin(url))
-            try:
-                await connection.send(request)
-                exchange.head(connection.status, connection.headers)
-                last = False
-                while not last:
-                    data = await connection.read()
-                    exchange.piece(data, last := connection.finished)
-            finally:
-                connection.release()
+            await connection.carry(request, exchange)
             exchange.end()
             if background := BackgroundRun.of(exchange, rule):
                 exchange.end_later(await background.outcome(upstreams, origin(url), pause=0) or "incomplete")

@@ -1,0 +1,204 @@
+"""One upstream HTTP/1.1 connection. It hands an answer on as it arrives, without waking a task for each piece."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Protocol, cast
+
+import httptools
+
+from shadowlane.core.http.message import Headers, Origin, Request, head_bytes
+
+_MAX_HEAD_BYTES = 2**20
+
+
+class UpstreamError(Exception):
+    pass
+
+
+class Unreachable(UpstreamError):
+    """Nothing was sent."""
+
+
+class Broken(UpstreamError):
+    """The request may have been read."""
+
+
+class Receiver(Protocol):
+    """What it raises ends the exchange, and comes out of `carry`."""
+
+    def head(self, status: int, headers: Headers) -> object:
+        """A piece follows at once, empty if none has come yet."""
+
+    def piece(self, data: bytes, last: bool) -> Awaitable[None] | None:
+        """Return something to wait for, and no more comes until that is done."""
+
+
+class Connection(asyncio.Protocol):
+    """Is used for one `carry`, or is given back with `release`."""
+
+    transport: asyncio.Transport
+
+    def __init__(self, origin: Origin, keep: Callable[["Connection"], None]) -> None:
+        self.origin = origin
+        self.idle_since = 0.0
+        self.reason = ""
+        self._keep = keep
+        self._loop = asyncio.get_running_loop()
+        self._parser = httptools.HttpResponseParser(self)
+        self._receiver: Receiver | None = None
+        self._waiter: asyncio.Future[Awaitable[None] | None] | None = None
+        self._writable: asyncio.Future[None] | None = None
+        self._method = ""
+        self._status = self._head_size = 0
+        self._headers = Headers()
+        self._pieces: list[bytes] = []
+        self._told_head = self._framed = self._complete = self._reusable = self._paused = False
+        self._error: str | None = None
+
+    async def carry(self, request: Request, receiver: Receiver) -> None:
+        """Writes the request before anything else can run, and returns at the end of the answer."""
+        try:
+            if self.transport.is_closing():
+                raise Unreachable("the connection closed before the request was sent")
+            self._receiver, self._method, self._headers = receiver, request.method, Headers()
+            self._status = self._head_size = 0
+            self._told_head = self._complete = self._reusable = False
+            self.reason = ""
+            self.transport.writelines((self._head_of(request), request.body))
+            self._waiter = self._loop.create_future()
+            while (pending := await self._waiter) is not None:
+                await pending
+                if self._paused and not self.transport.is_closing():
+                    self._paused = False
+                    self.transport.resume_reading()
+                self._waiter = self._loop.create_future()
+                self._deliver()
+        finally:
+            self._receiver = self._waiter = None
+            self.release()
+
+    async def write(self, data: bytes) -> None:
+        """Raw bytes, after a 101."""
+        if not self.transport.is_closing():
+            self.transport.write(data)
+            if self._writable:
+                await self._writable
+
+    def release(self) -> None:
+        if self._reusable and not (self._pieces or self._paused or self.transport.get_write_buffer_size()):
+            self._keep(self)
+        else:
+            self.transport.abort()
+
+    def _head_of(self, request: Request) -> bytes:
+        method, headers, size = request.method, request.headers, len(request.body)
+        if "content-length" in headers:
+            if headers["content-length"] != str(size):
+                headers = request.with_headers({"Content-Length": str(size)}).headers
+            length = ""
+        else:
+            length = f"\r\nContent-Length: {size}" if size or method in ("POST", "PUT", "PATCH") else ""
+        host = "" if "host" in headers else f"\r\nHost: {self.origin.authority}"
+        return head_bytes(f"{method} {self.origin.target(request.target)} HTTP/1.1{host}{length}", headers)
+
+    def _deliver(self) -> None:
+        waiter, receiver, pieces, pending = self._waiter, self._receiver, self._pieces, None
+        if waiter is None or receiver is None or waiter.done():
+            if pieces and not self.transport.is_closing():
+                self._paused = True
+                self.transport.pause_reading()
+            return
+        if pieces:
+            data = b"".join(pieces)
+            pieces.clear()
+            try:
+                if not self._told_head:
+                    self._told_head = True
+                    receiver.head(self._status, self._headers)
+                pending = receiver.piece(data, self._complete)
+            except Exception as error:
+                waiter.set_exception(error)
+                return
+        if pending is not None or self._complete:
+            waiter.set_result(pending)
+        elif self._error:
+            waiter.set_exception(Broken(self._error))
+
+    def _fail(self, reason: str) -> None:
+        self._error = self._error or reason
+        self._reusable = False
+        self.transport.abort()
+
+    def _end(self) -> None:
+        self._complete = True
+        self._pieces.append(b"")
+
+    # Callbacks of asyncio
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        if self._status == 101:
+            self._pieces.append(data)
+        else:
+            try:
+                self._parser.feed_data(data)
+            except httptools.HttpParserUpgrade as upgrade:
+                self.on_body(data[upgrade.args[0] :])
+            except httptools.HttpParserError:
+                self._fail("the answer is not valid HTTP")
+        if not self._status:
+            self._head_size += len(data)
+            if self._head_size > _MAX_HEAD_BYTES:
+                self._fail("the head of the answer is over 1 MB")
+        self._deliver()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        if self._status and not (self._framed or self._complete or error or self._error):
+            self._end()  # such a body ends where the connection does
+        self._error = self._error or "the connection closed before the answer was complete"
+        self._reusable = False
+        self.resume_writing()
+        self._deliver()
+
+    def pause_writing(self) -> None:
+        self._writable = self._loop.create_future()
+
+    def resume_writing(self) -> None:
+        if self._writable and not self._writable.done():
+            self._writable.set_result(None)
+
+    # Callbacks of the parser
+
+    def on_message_begin(self) -> None:
+        if self._complete or not self._method:
+            raise Broken("an answer that nobody asked for")
+
+    def on_status(self, reason: bytes) -> None:
+        self.reason += reason.decode("utf-8", "surrogateescape")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self._status:  # later ones are trailers
+            self._headers.add(name.decode(), value.decode("utf-8", "surrogateescape"))
+
+    def on_headers_complete(self) -> None:
+        status = self._parser.get_status_code()
+        if status < 200 and status != 101:
+            self._headers, self.reason = Headers(), ""
+            return
+        self._status = status
+        self._framed = "content-length" in self._headers or "transfer-encoding" in self._headers
+        self._pieces.append(b"")
+        # The parser would wait for a body that never comes, so this connection is not reused.
+        self._complete = self._method == "HEAD" and status != 101
+
+    def on_body(self, body: bytes) -> None:
+        if not self._complete:
+            self._pieces.append(body)
+
+    def on_message_complete(self) -> None:
+        if self._status > 101 and not self._complete:
+            self._end()
+            # Uvicorn closes the connection after a crash without saying so, which would fail the next request.
+            self._reusable = self._parser.should_keep_alive() and self._status != 500
