@@ -61,14 +61,36 @@ async def test_a_list_takes_an_item_only_at_the_place_asked_for(shared):
     assert (await shared.items(TEXT, "list"), await shared.items(TEXT, "gone")) == (["first", "second"], [])
 
 
-async def test_a_run_comes_back_whole(shared):
-    call = ToolCall(
-        "billing",
-        "refund",
-        True,
-        {"amount": 10**30, "share": 0.1, "note": [None, "é", "half \ud83d", math.inf]},
-        "{}",
-    )
+async def test_what_a_worker_has_read_before_never_hides_a_change(shared):
+    other = RedisState(shared._redis) if isinstance(shared, RedisState) else shared
+    for letter in "ab":
+        await other.put(TEXT, "large", letter * 5000)
+        assert [await shared.get(TEXT, "large") for _ in range(2)] == [letter * 5000] * 2
+    await other.delete(TEXT, "large")
+    assert await shared.get(TEXT, "large") is None
+
+    for change, expected in (
+        (lambda: other.append(TEXT, "list", "a"), "a"),
+        (lambda: other.append(TEXT, "list", "b"), "ab"),
+        (lambda: other.replace(TEXT, "list", 0, "c"), "cb"),
+        (lambda: other.delete(TEXT, "list"), ""),
+        (lambda: asyncio.gather(*(other.append(TEXT, "list", "d") for _ in range(3))), "ddd"),
+    ):
+        await change()
+        assert [await shared.items(TEXT, "list") for _ in range(2)] == [list(expected)] * 2
+
+
+async def test_a_caller_that_leaves_or_has_an_odd_key_spoils_no_other_call(shared):
+    await shared.put(TEXT, "key", "value")
+    leaving, *staying = [asyncio.create_task(shared.get(TEXT, key)) for key in ("key", "\udcff", "key")]
+    await asyncio.sleep(0)
+    leaving.cancel()
+    assert await asyncio.gather(*staying) == [None, "value"]
+
+
+@pytest.mark.parametrize("odd", [None, 10**30, "half \ud83d"])
+async def test_a_run_comes_back_whole(shared, odd):
+    call = ToolCall("billing", "refund", True, {"share": 0.1, "note": [odd, "é", math.inf]}, "{}")
     entry = Entry(call, "real", ToolResult(200, None, bytes(range(256)), None, ((istr("ETag"), "7"),)))
     run = Run("token", "trace", "shadow", "support", "v2", "turn", world=World("seed", (entry,)))
     space = Space("run", Run, 60)
