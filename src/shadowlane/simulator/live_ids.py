@@ -8,6 +8,7 @@ from shadowlane.core.documents import Json
 from shadowlane.core.http.message import Request
 from shadowlane.core.tools.calls import UNDECLARED, tool_call
 from shadowlane.core.tools.requests import ToolRequest
+from shadowlane.core.tools.spelling import may_hold
 
 
 def with_live_ids(asked: ToolRequest, live_ids: dict[str, str]) -> ToolRequest:
@@ -23,11 +24,14 @@ def with_live_ids(asked: ToolRequest, live_ids: dict[str, str]) -> ToolRequest:
         return value
 
     call, request = asked.call, asked.request
-    if call is None or not live_ids or restored([call.tool, call.arguments]) == [call.tool, call.arguments]:
+    if call is None or not may_hold([call.tool, call.arguments], [*live_ids]):
         return asked
-    arguments, tool = restored(call.arguments), asked.server.tools.get(call.tool, UNDECLARED)
+    name, arguments = restored([call.tool, call.arguments])
+    if (name, arguments) == (call.tool, call.arguments):
+        return asked
+    tool = asked.server.tools.get(call.tool, UNDECLARED)
     compared = tool_call(call.server, call.tool, tool, arguments).compared
-    call = replace(call, tool=restored(call.tool), arguments=arguments, compared=compared)
+    call = replace(call, tool=name, arguments=arguments, compared=compared)
     target = request.target
     for shadow_id, live_id in live_ids.items():
         target = target.replace(shadow_id, quote(live_id, safe=""))

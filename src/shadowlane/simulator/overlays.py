@@ -1,11 +1,13 @@
 """Lays a shadow's own writes over what it reads afterwards, as the config declares."""
 
 import json
+from collections.abc import Iterator
 
 from shadowlane.core import documents, expressions
 from shadowlane.core.config.tools import Overlay, ToolServer
 from shadowlane.core.documents import Json
-from shadowlane.core.tools.calls import UNDECLARED, Entry, ToolCall, same_value, whole_numbers
+from shadowlane.core.tools.calls import UNDECLARED, Entry, ToolCall, same_value
+from shadowlane.core.tools.spelling import whole_numbers
 from shadowlane.simulator.results import Format, Unsimulable
 
 
@@ -34,7 +36,7 @@ class Overlays:
         """By a declared overlay or, where there is none for this read, by naming the same thing."""
         if self._declared(write):
             return bool(self.of(write))
-        asked = _scalars(self._read.arguments)
+        asked = set(_scalars(self._read.arguments))
         return not asked or not asked.isdisjoint(_scalars(write.call.arguments))
 
     def applied(self, document: Json, writes: list[Entry]) -> Json:
@@ -69,7 +71,10 @@ class Overlays:
         return {"args": write.call.arguments, "result": result, "current": current}
 
 
-def _scalars(value: Json) -> set[str]:
-    if isinstance(value, dict | list):
-        return {scalar for item in documents.find(value, "*") for scalar in _scalars(item)}
-    return set() if isinstance(value, bool) or value == "" else {str(value)}
+def _scalars(document: Json) -> Iterator[str]:
+    pending = [document]
+    while pending:
+        if isinstance(value := pending.pop(), dict | list):
+            pending += value.values() if isinstance(value, dict) else value
+        elif not (value is None or isinstance(value, bool) or value == ""):
+            yield str(value)

@@ -13,7 +13,7 @@ from shadowlane.core.documents import Json
 from shadowlane.core.http.connection import Unreachable, UpstreamError
 from shadowlane.core.http.message import json_request, origin
 from shadowlane.core.http.upstream import Upstreams
-from shadowlane.core.tools.calls import parse_strictly
+from shadowlane.core.tools.spelling import parse_strictly
 
 _FRAME = """\
 You grade the work of an AI agent. The next message is a JSON record of one conversation. Each turn has the \

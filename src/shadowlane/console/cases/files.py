@@ -17,7 +17,7 @@ from shadowlane.core.config.load import read_source
 from shadowlane.core.config.problems import key_text, validation_problems
 from shadowlane.core.documents import Json
 from shadowlane.core.errors import UserError
-from shadowlane.core.tools.calls import whole_numbers
+from shadowlane.core.tools.spelling import whole_numbers
 
 MAX_FILE_BYTES = 128 * 2**20
 MAX_PROBLEMS = 20

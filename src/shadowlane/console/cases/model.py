@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from shadowlane.core.config.agents import UrlPath
 from shadowlane.core.config.base import HeaderName, Model, Name, Text, one_or_many
 from shadowlane.core.documents import Json
-from shadowlane.core.tools.calls import whole_numbers
 from shadowlane.core.tools.http_calls import may_leave_its_root
+from shadowlane.core.tools.spelling import whole_numbers
 
 MAX_TURNS = 100
 Severity = Literal["P0", "P1", "P2"]

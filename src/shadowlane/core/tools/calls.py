@@ -1,7 +1,6 @@
 """A tool call, its result, and their entry on a run's tape."""
 
 import copy
-import json
 import re
 from typing import Any, Literal
 
@@ -11,6 +10,7 @@ from shadowlane.core import documents
 from shadowlane.core.config.base import CREDENTIAL_NAME
 from shadowlane.core.config.tools import Tool
 from shadowlane.core.http.message import Headers
+from shadowlane.core.tools.spelling import canonical
 
 MAX_RESULT_BYTES = 2**20
 UNDECLARED = Tool()
@@ -19,7 +19,6 @@ _NOT_REPLAYED = re.compile(
     r"|alt-svc|.*(session|trace).*",
     re.IGNORECASE,
 )
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 _SCALAR = re.compile(r"-?\d{1,100}(\.\d{1,100})?([eE][+-]?\d{1,2})?|(?i:true|false)", re.ASCII)
 
 Source = Literal[
@@ -104,19 +103,7 @@ def tool_call(server: str, name: str, tool: Tool, arguments: dict[str, Any], **r
             documents.remove(kept, path)
         if tool.idempotency_key and (key := kept.pop(tool.idempotency_key, None)) is not None:
             rest["idempotency_key"] = str(key)
-    compared = _canonical(kept)
-    if ".0" in compared or "e+" in compared:  # the walk is slow, and most calls have no such number
-        compared = _canonical(whole_numbers(kept))
-    return ToolCall(server, name, tool.effect == "write", arguments, compared, **rest)
-
-
-def whole_numbers(value: documents.Json) -> documents.Json:
-    """20.0 and 20 are one amount."""
-    if isinstance(value, dict):
-        return {key: whole_numbers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [whole_numbers(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    return ToolCall(server, name, tool.effect == "write", arguments, canonical(kept), **rest)
 
 
 def typed(value: documents.Json) -> documents.Json:
@@ -133,23 +120,3 @@ def same_value(left: documents.Json, right: documents.Json) -> bool:
     if isinstance(left, list) and isinstance(right, list):
         return len(left) == len(right) and all(map(same_value, left, right))
     return bool(left == right if type(left) is type(right) else typed(left) == typed(right))
-
-
-def parse_strictly(body: bytes) -> tuple[documents.Json, str | None]:
-    """The JSON in `body` or None, and why another parser might read it differently."""
-    doubts: list[str] = []
-
-    def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        # Parsers disagree on which of two equal keys counts, and Go's takes `Amount` for `amount`.
-        folded = {key.casefold(): value for key, value in pairs}
-        if len(folded) < len(pairs):
-            doubts.extend(
-                f"the body gives `{k}` twice" for k, value in pairs if folded[k.casefold()] != value
-            )
-        return dict(pairs)
-
-    try:
-        document = json.loads(body, object_pairs_hook=as_object)
-    except (ValueError, RecursionError):
-        return None, None
-    return document, doubts[0] if doubts else None

@@ -13,7 +13,8 @@ from shadowlane.core.config.tools import Tool, ToolServer
 from shadowlane.core.http.encodings import Undecodable
 from shadowlane.core.http.message import Request, media_type
 from shadowlane.core.routes import Route
-from shadowlane.core.tools.calls import UNDECLARED, ToolCall, parse_strictly, same_value, tool_call
+from shadowlane.core.tools.calls import UNDECLARED, ToolCall, same_value, tool_call
+from shadowlane.core.tools.spelling import parse_strictly
 
 WHOLE_PATH = "_path"
 """The argument that tells apart the calls of a route with `...` in it."""

@@ -9,7 +9,8 @@ from shadowlane.core.http.encodings import Undecodable
 from shadowlane.core.http.events import Event
 from shadowlane.core.http.message import Request
 from shadowlane.core.http.reply import Refusal
-from shadowlane.core.tools.calls import UNDECLARED, ToolCall, parse_strictly, tool_call
+from shadowlane.core.tools.calls import UNDECLARED, ToolCall, tool_call
+from shadowlane.core.tools.spelling import parse_strictly
 
 HANDSHAKE_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 STATELESS_REVISION = "2026-07-28"
@@ -74,6 +75,8 @@ class Message(NamedTuple):
 
 def split_batch(request: Request) -> list[Request] | None:
     """One request for each message of a batch; None if the body is not one."""
+    if request.body.startswith(b"{") and "content-encoding" not in request.headers:
+        return None  # without parsing it twice
     if not isinstance(messages := request.document, list):
         return None
     if not 0 < len(messages) <= MAX_BATCH:
