@@ -126,7 +126,11 @@ async def test_a_rollback_works_without_redis_and_outlives_its_old_snapshot(frag
     await versions(world.a, "t")
     world.redis.client.save()
     world.redis.stop()
-    answer = await world.a.post("experiments/ab/rollback")
+    await sees_down(world, "redis")
+    async with world.a.controller._lock, world.b.controller._lock:  # the news does not wait for the storing
+        asking = asyncio.create_task(world.a.post("experiments/ab/rollback"))
+        await until(lambda: world.b.controller.snapshot.control.state_of("ab") == "rolled_back")
+    answer = await asking
     assert (answer["stores"], len(answer["replicas"]["applied"])) == (["database"], 2)
     assert await world.b.version(CANDIDATE, f"t-{CANDIDATE}") == "v1"
     await asyncio.to_thread(world.redis.start)

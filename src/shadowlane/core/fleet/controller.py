@@ -126,6 +126,8 @@ class FleetController(Controller):
         await self._confirmed(lambda worker: worker.revision >= revision)
 
     async def spread(self, order: Order) -> Reach:
+        if self.redis.problem and not self.database_problem:
+            await self._visit_sql()  # tells the others, before the slower work of storing it
         if self.database_problem and await self._visit_redis():
             in_redis, problems = True, [self.database_problem or "the database was down"]
         else:
@@ -229,7 +231,7 @@ class FleetController(Controller):
         return rung
 
     async def _visit_sql(self) -> None:
-        asked_at, report = time.monotonic(), self._report()
+        asked_at, report, orders = time.monotonic(), self._report(), [*self._pending.values()]
         due = self._has_news_for("database") or report.at > self._told["database"].at + _SQL_SECONDS
         # A database that is slow to connect to must be able to come back.
         seconds = _CONNECT_SECONDS if self.database_problem else _VISIT_SECONDS
@@ -239,6 +241,7 @@ class FleetController(Controller):
                 visit_sql,
                 self._id,
                 report if due else None,
+                orders,
                 self._stored.revision,
                 report.at - _LISTED_SECONDS,
                 within=seconds,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import asyncpg
 import msgspec
-from sqlalchemy import Engine, select
+from sqlalchemy import Engine, func, select
 
 from shadowlane.core.control import Control
 from shadowlane.core.controller import Worker
@@ -18,6 +18,7 @@ from shadowlane.core.sql.database import upsert, writing
 
 _FORGOTTEN_SECONDS = 3600
 _LISTEN_SECONDS = 5
+_decode_row = msgspec.json.Decoder(tuple[Worker, list[Order]]).decode
 
 
 class News(NamedTuple):
@@ -105,16 +106,23 @@ async def listen_to_sql(url: str, changed: asyncio.Event) -> None:
             connection.terminate()
 
 
-def visit_sql(engine: Engine, worker_id: str, report: Worker | None, known: int, since: float) -> News:
+def visit_sql(
+    engine: Engine, worker_id: str, report: Worker | None, orders: list[Order], known: int, since: float
+) -> News:
+    """Orders go with the report, which is far quicker to store and to read than the whole control state."""
     workers = tables.workers
     if report:  # committed before the read, so whoever stores a rollback after that read will see this worker
-        row = {"report": msgspec.json.encode(report).decode(), "at": report.at}
+        row = {"report": msgspec.json.encode((report, orders)).decode(), "at": report.at}
         with writing(engine, None) as connection:
             connection.execute(upsert(engine.dialect, workers).values(id=worker_id, **row))
+            if orders:
+                connection.execute(select(func.pg_notify(control.CHANNEL, "")))
             if report.left:
                 connection.execute(workers.delete().where(workers.c.at < report.at - _FORGOTTEN_SECONDS))
     with engine.connect() as connection:
         revision = connection.scalar(select(tables.control.c.revision)) or 0
         rows = connection.execute(select(workers.c.id, workers.c.report).where(workers.c.at > since))
-        reports = {id_: msgspec.json.decode(text, type=Worker) for id_, text in rows}
-        return News(revision, control.read(connection, known) if revision > known else None, (), reports)
+        told = {id_: _decode_row(text) for id_, text in rows}
+        newer = control.read(connection, known) if revision > known else None
+    pending = tuple(order for _, offered in told.values() for order in offered)
+    return News(revision, newer, pending, {id_: worker for id_, (worker, _) in told.items()})
