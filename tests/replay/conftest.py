@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from shadowlane.console import analyst
-from shadowlane.console.cli import app
+from shadowlane.console.cli import build
 from shadowlane.core.errors import UserError
 from tests.support.lane import FREE_PORTS
 from tests.support.servers import read_order
@@ -20,7 +20,7 @@ def cli(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     async def run(*arguments, typed=None):
-        result = await asyncio.to_thread(CliRunner().invoke, app, list(map(str, arguments)), typed)
+        result = await asyncio.to_thread(CliRunner().invoke, build(), list(map(str, arguments)), typed)
         if isinstance(result.exception, UserError):
             return SimpleNamespace(status=2, out=result.stdout, error=str(result.exception))
         if result.exception and not isinstance(result.exception, SystemExit):

@@ -8,7 +8,7 @@ from mcp.types import ToolAnnotations
 from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
-from shadowlane.console.cli import app
+from shadowlane.console.cli import build
 from shadowlane.console.commands.client import Failed
 from shadowlane.core.config.load import load
 from shadowlane.core.errors import UserError
@@ -28,7 +28,7 @@ def draft(tmp_path):
         if isinstance(source, dict):
             (file := tmp_path / "api.json").write_text(json.dumps(source))
             source = file
-        result = CliRunner().invoke(app, ["draft-tools", str(source), *options], catch_exceptions=False)
+        result = CliRunner().invoke(build(), ["draft-tools", str(source), *options], catch_exceptions=False)
         (config := tmp_path / "shadowlane.yaml").write_text(AGENT + textwrap.indent(result.stdout, "    "))
         (server,) = load(config).config.agents["a"].tool_servers.values()
         return server, result
