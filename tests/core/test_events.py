@@ -4,14 +4,14 @@ import random
 
 import pytest
 
-from shadowlane.core.http.events import Event, EventReader
+from shadowlane.core.http.events import Event, EventReader, searches_for
 from shadowlane.core.http.message import Headers
 
 STREAM = {"content-type": "text/event-stream; charset=utf-8"}
 
 
-def read(data, cuts, headers=STREAM):
-    reader = EventReader(Headers(headers))
+def read(data, cuts, headers=STREAM, wanted=None):
+    reader = EventReader(Headers(headers), wanted)
     edges = [0, *sorted(cuts), len(data)]
     pieces = [data[start:end] for start, end in itertools.pairwise(edges)]
     return [
@@ -57,3 +57,14 @@ def test_a_body_that_is_no_stream_is_one_event():
 def test_what_cannot_be_decoded_is_marked_unreadable(encoding, data):
     reader = EventReader(Headers({"content-encoding": encoding}))
     assert (reader.feed(data, True), reader.unreadable) == ([], True)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_only_the_events_with_a_wanted_word_are_read_however_the_stream_is_cut(seed):
+    rng = random.Random(seed)
+    words, newline = ['"usage"', '"error"', "error", "[DONE]"], rng.choice(["\n", "\r\n", "\r"])
+    texts = ["".join(rng.choices([*words, "a", '"', "err", "usage"], k=rng.randint(1, 2))) for _ in range(12)]
+    data = "".join(f"data: {text}" + newline * rng.randint(2, 3) for text in texts).encode()
+    wanted = [Event(None, text.encode()) for text in texts if any(word in text for word in words)]
+    for cuts in ([], range(len(data)), rng.choices(range(len(data)), k=8)):
+        assert read(data, cuts, wanted=searches_for(words)) == wanted

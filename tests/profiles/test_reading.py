@@ -130,7 +130,7 @@ TEXT_EVENTS = {
 
 @pytest.mark.parametrize("name", TEXT_EVENTS)
 def test_an_event_that_holds_only_text_is_not_parsed(name):
-    assert not rules_of(name).telltale.search(documents.dump(TEXT_EVENTS[name]))
+    assert not any(search.search(documents.dump(TEXT_EVENTS[name])) for search in rules_of(name).telltale)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 Json = Any
+_decode = msgspec.json.Decoder().decode
 _TEST = re.compile(r"([^!=]+)(!?=)(.+)")
 
 
@@ -32,7 +33,7 @@ def parse(data: bytes | str) -> Json:
     """The document, or None when `data` is not JSON."""
     try:
         try:
-            return msgspec.json.decode(data)
+            return _decode(data)
         except ValueError:
             # Agents accept half an emoji or a NaN, so the ids beside one must still be found.
             return json.loads(data)
@@ -68,6 +69,10 @@ def _keys(node: Json, step: Step) -> list[Any]:
     return []
 
 
+def _children(node: Json) -> Iterable[Json]:
+    return node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
+
+
 def _passes(node: Json, test: Step) -> bool:
     return isinstance(node, dict) and (node.get(test.keys[0]) in test.values) == (test.kind == "=")
 
@@ -84,7 +89,11 @@ def _descendants(node: Json) -> Iterator[Json]:
 def _walk(document: Json, path: tuple[Step, ...]) -> list[Json]:
     nodes = [document]
     for step in path:
-        if step.kind in ("key", "*"):
+        if step.kind == "*":
+            nodes = [below for node in nodes for below in _children(node)]
+        elif step.kind == "key" and len(step.keys) == 1 and not (name := step.keys[0]).isdecimal():
+            nodes = [node[name] for node in nodes if isinstance(node, dict) and name in node]
+        elif step.kind == "key":
             nodes = [node[key] for node in nodes for key in _keys(node, step)]
         elif step.kind == "optional":
             nodes = [below for node in nodes for below in [node[key] for key in _keys(node, step)] or [node]]

@@ -20,7 +20,7 @@ def random_hex(digits: int) -> str:
 
 def new_id() -> str:
     """Ordered by time, so that indexes on it grow at one end."""
-    return f"{time.time_ns() // 1_000_000:012x}{random_hex(20)}"
+    return int(time.time() * 1000).to_bytes(6).hex() + random_hex(20)
 
 
 def session_key(user: str) -> str:
@@ -40,7 +40,8 @@ def clean_id(value: object) -> str | None:
         value = str(value)
     if not isinstance(value, str) or not value:
         return None
-    value = printable(value)
+    if not value.isprintable():
+        value = printable(value)
     if len(value) > MAX_ID_LENGTH:
         return "sha256:" + hashlib.sha256(value.encode()).hexdigest()
     return value

@@ -42,7 +42,8 @@ class Spool(ABC):
     def put(self, record: AnyRecord) -> None:
         """Never waits and never fails; a record that can't be kept is counted as lost."""
         self._unsealed.append(record)
-        self._soon()
+        if not self._due:
+            self._soon()
 
     def count(self, scope: str, name: str, n: int = 1) -> None:
         self._counts[scope, name] += n
@@ -50,7 +51,8 @@ class Spool(ABC):
     def note_open_turns(self, change: int) -> None:
         """If this process dies, the turns that it had open are counted as interrupted."""
         self.open_turns += change
-        self._soon()
+        if not self._due:
+            self._soon()
 
     async def open(self) -> None:  # noqa: B027
         """Before the first turn."""
@@ -94,9 +96,8 @@ class Spool(ABC):
         )
 
     def _soon(self) -> None:
-        if not self._due:
-            self._due = True
-            self._loop.call_soon(self._seal)
+        self._due = True
+        self._loop.call_soon(self._seal)
 
     def _seal(self) -> None:
         if not self._due:

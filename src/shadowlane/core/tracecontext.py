@@ -28,6 +28,9 @@ class Context(NamedTuple):
         return (self.trace_id or "").startswith(_SHADOW_MARK) or (self.token or "").startswith(_SHADOW_MARK)
 
 
+NONE = Context(None, None)
+
+
 class Parent(NamedTuple):
     trace_id: str
     span_id: str
@@ -42,20 +45,23 @@ def parent_in(carrier: Mapping[str, object]) -> Parent | None:
 
 def read(carrier: Mapping[str, object]) -> Context:
     """From headers, or from an MCP request's `_meta`."""
-    parent, state = carrier.get("traceparent"), _tracestate(carrier)
-    match = _TRACEPARENT.fullmatch(parent) if isinstance(parent, str) else None
-    tokens = state and [member.removeprefix(_VENDOR) for member in state if member.startswith(_VENDOR)]
-    return Context(match and match[1], tokens[0] if tokens else None)
+    if "traceparent" not in carrier and "tracestate" not in carrier:
+        return NONE
+    parent = parent_in(carrier)
+    tokens = [member.removeprefix(_VENDOR) for member in _tracestate(carrier) if member.startswith(_VENDOR)]
+    return Context(parent.trace_id if parent else None, tokens[0] if tokens else None)
 
 
 def begin_live(headers: Headers, trace_id: str | None) -> tuple[str, str]:
     """Continue the caller's trace, or begin one. Returns the trace id and the run's token."""
     token = random_hex(24)
-    others = [member for member in _tracestate(headers) if not member.startswith(_VENDOR)] if trace_id else []
     if trace_id is None:
         trace_id = random_hex(32)
         headers["traceparent"] = f"00-{trace_id}-{random_hex(16)}-01"
-    headers["tracestate"] = ",".join([_VENDOR + token, *others[: _MAX_MEMBERS - 1]])
+        headers["tracestate"] = _VENDOR + token
+    else:
+        others = [member for member in _tracestate(headers) if not member.startswith(_VENDOR)]
+        headers["tracestate"] = ",".join([_VENDOR + token, *others[: _MAX_MEMBERS - 1]])
     return trace_id, token
 
 

@@ -23,28 +23,31 @@ class Source(NamedTuple):
 
 
 class AnswerReader:
+    size = 0
+    document: documents.Json = None
+    """The body, if it is no stream."""
+    reached_end = False
+    """It held one of the profile's `ends`."""
+    is_complete = False
+    """Its last byte has come."""
+    _reported_error = False
+
     def __init__(
-        self, rules: AnswerRules, request: Request, status: int, headers: Headers, *, keep_content: bool
+        self, rules: AnswerRules, request: Request, status: int, headers: Headers, keep_content: bool
     ) -> None:
         """With `keep_content`, every event is parsed for text and tool calls; otherwise only the few that matter."""
         self.status = status
-        self.size = 0
         self.minted: dict[str, Source] = {}
         """In order of appearance."""
-        self.document: documents.Json = None
-        """The body, if it is no stream."""
-        self.reached_end = False
-        """It held one of the profile's `ends`."""
+        self.tally = Tally(rules, request, keep_content)
         self._rules = rules
         self._keep_content = keep_content
         self._events = EventReader(headers, None if keep_content else rules.telltale)
-        self._tally = Tally(rules, request, keep_text=keep_content)
         self._calls = ClientCalls(rules.tool_calls) if keep_content and rules.tool_calls else None
-        self._reported_error = self._complete = False
 
     @property
     def text(self) -> str:
-        return self._tally.text
+        return self.tally.text
 
     @property
     def client_calls(self) -> dict[object, ClientCall]:
@@ -52,21 +55,16 @@ class AnswerReader:
 
     @property
     def input_tokens(self) -> int | None:
-        return self._tally.totals[0]
+        return self.tally.totals()[0]
 
     @property
     def output_tokens(self) -> int | None:
-        return self._tally.totals[1]
+        return self.tally.totals()[1]
 
     @property
     def tokens(self) -> int | None:
-        read, written = self._tally.totals
+        read, written = self.tally.totals()
         return None if read is None or written is None else read + written
-
-    @property
-    def is_complete(self) -> bool:
-        """Its last byte has come."""
-        return self._complete
 
     @property
     def is_stream(self) -> bool:
@@ -80,7 +78,7 @@ class AnswerReader:
     @property
     def is_over(self) -> bool:
         """The agent has said all it will. Clients often hang up at this point."""
-        return self._complete or self.reached_end or self._reported_error
+        return self.is_complete or self.reached_end or self._reported_error
 
     @property
     def failure(self) -> Failure | None:
@@ -96,18 +94,18 @@ class AnswerReader:
         for event in self._events.feed(piece, last):
             document = documents.parse(event.data)
             if self._keep_content and not self._rules.text:
-                self._tally.say(event.data.decode("utf-8", "replace"))
+                self.tally.say(event.data.decode("utf-8", "replace"))
             if self._events.is_stream:
                 self._read(document, event)
             else:
                 self.document = document
                 # A list is the events of a stream, sent all at once.
-                for item in document if isinstance(document, list) else [document]:
+                for item in document if isinstance(document, list) else (document,):
                     self._read(item, event)
-        self._complete = last
+        self.is_complete = last
 
     def _read(self, document: documents.Json, event: Event) -> None:
-        rules, (name, data) = self._rules, event
+        rules, name, data = self._rules, event.name, event.data
         if any_holds(rules.ends, document, name, data):
             self.reached_end = True
         elif self.reached_end and any_holds(rules.reopens, document, name, data):
@@ -116,7 +114,7 @@ class AnswerReader:
             self._reported_error = True
         if document is None:
             return
-        self._tally.read(document)
+        self.tally.read(document)
         for path in rules.minted:
             self._mint(documents.find(document, path), Source(path))
         if self._keep_content:

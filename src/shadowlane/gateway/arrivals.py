@@ -1,7 +1,8 @@
 """What can be told from a request alone: its agent, its kind and its ids."""
 
-from dataclasses import dataclass
 from urllib.parse import quote
+
+from msgspec import Struct
 
 from shadowlane.core.config.agents import Agent
 from shadowlane.core.config.answer_rules import AnswerRules
@@ -10,14 +11,12 @@ from shadowlane.core.config.root import Config
 from shadowlane.core.http.message import Request
 from shadowlane.core.http.reply import Refusal
 from shadowlane.core.ids import clean_id
-from shadowlane.core.routes import route
 from shadowlane.gateway import locators
 
 _UNLISTED = RequestRule(kind="passthrough", route="...")
 
 
-@dataclass(slots=True)
-class Arrival:
+class Arrival(Struct, gc=False):
     agent_name: str
     agent: Agent
     request: Request
@@ -44,12 +43,16 @@ class Arrival:
 
 
 def arrive(config: Config, host: str, request: Request) -> Arrival:
-    name = _matching_agent(config, host, request.path)
-    agent = config.agents[name]
-    prefix = agent.match.path_prefix if agent.match.strip_prefix else ""
-    if prefix:
-        request = Request(request.method, request.target.removeprefix(prefix), request.headers, request.body)
-    return identify(name, agent, request, prefix)
+    for name, agent, wanted_host, prefix in config.matches:
+        if wanted_host and wanted_host not in (host.lower(), host.lower().rpartition(":")[0]):
+            continue
+        if prefix and not (request.path + "/").startswith(prefix + "/"):
+            continue
+        if not (prefix and agent.match.strip_prefix):
+            return identify(name, agent, request)
+        below = Request(request.method, request.target.removeprefix(prefix), request.headers, request.body)
+        return identify(name, agent, below, prefix)
+    raise Refusal(404, "no_such_agent", "No agent is configured for this host and path.")
 
 
 def identify(name: str, agent: Agent, request: Request, prefix: str = "") -> Arrival:
@@ -62,7 +65,7 @@ def identify(name: str, agent: Agent, request: Request, prefix: str = "") -> Arr
         arrival.scope = quote(scope, safe="@") + "/"
     arrival.user = locators.first(request, agent.user_locators)
     if thread := locators.first(request, agent.thread_locators):
-        arrival.thread = arrival.scoped(thread)
+        arrival.thread = arrival.scoped(thread) if arrival.scope else thread
     if places := rule.references + profile.references:
         found = (locators.read(request, locator) for locator in places)
         arrival.references = tuple(map(arrival.scoped, filter(None, found)))
@@ -70,24 +73,12 @@ def identify(name: str, agent: Agent, request: Request, prefix: str = "") -> Arr
 
 
 def rule_for(profile: Profile, request: Request) -> tuple[RequestRule, AnswerRules]:
-    path = request.path
-    for rule, answer_rules in profile.rules:
-        if route(rule.route).match(request.method, path) is not None and (
-            rule.when is None or rule.when.holds(request.document)
+    method, path = request.method, request.path
+    for rule, route, answer_rules in profile.rules:
+        if (
+            (route.method == method or route.method is None)
+            and route.exact.fullmatch(path)
+            and (rule.when is None or rule.when.holds(request.document))
         ):
             return rule, answer_rules
     return _UNLISTED, profile.answer
-
-
-def _matching_agent(config: Config, host: str, path: str) -> str:
-    best, best_rank = None, (False, -1)
-    for name, agent in config.agents.items():
-        wanted_host, prefix = agent.match.host, agent.match.path_prefix
-        if wanted_host and wanted_host not in (host.lower(), host.lower().rpartition(":")[0]):
-            continue
-        rank = (bool(wanted_host), len(prefix))
-        if rank > best_rank and (not prefix or path == prefix or path.startswith(prefix + "/")):
-            best, best_rank = name, rank
-    if best is None:
-        raise Refusal(404, "no_such_agent", "No agent is configured for this host and path.")
-    return best

@@ -86,7 +86,8 @@ class BackgroundRun:
             return None
         if status >= 500 or status in (408, 429):
             return None
-        answer = self.exchange.reader(status, headers)
+        asked = self.exchange
+        answer = AnswerReader(asked.rules, asked.request, status, headers, asked.keep_content)
         answer.feed(body, True)
         return answer
 

@@ -23,36 +23,33 @@ class Exchange:
 
     request: Request
     rules: AnswerRules
+    answer: AnswerReader | None = None
+    failure: Failure | None = None
+    first_byte_ms: float | None = None
+    latency_ms = 0.0
 
-    def __init__(self, agent: Agent, version: Version, *, keep_content: bool) -> None:
+    def __init__(self, agent: Agent, version: Version, keep_content: bool) -> None:
         self.agent = agent
         self.version = version
-        self.answer: AnswerReader | None = None
-        self.failure: Failure | None = None
-        self.first_byte_ms: float | None = None
-        self.latency_ms = 0.0
-        self._keep_content = keep_content
+        self.keep_content = keep_content
         self._began = time.perf_counter()
 
     @property
     def cost(self) -> float | None:
-        return self.version.cost(self.answer.input_tokens, self.answer.output_tokens) if self.answer else None
+        return self.version.cost(*self.answer.tally.totals()) if self.answer and self.version.price else None
 
     def begin(self, request: Request, rules: AnswerRules) -> None:
         """`request` is what goes to the version, overrides and all."""
         self.request, self.rules = request, rules
 
-    def reader(self, status: int, headers: Headers) -> AnswerReader:
-        return AnswerReader(self.rules, self.request, status, headers, keep_content=self._keep_content)
-
     def head(self, status: int, headers: Headers) -> Awaitable[None] | None:
-        self.answer = self.reader(status, headers)
+        self.answer = AnswerReader(self.rules, self.request, status, headers, self.keep_content)
         return None
 
     def piece(self, data: bytes, last: bool) -> Awaitable[None] | None:
         if self.first_byte_ms is None and (data or last):
             self.first_byte_ms = self._elapsed_ms()
-        if self.answer:
+        if self.answer is not None:
             self.answer.feed(data, last)
         return None
 

@@ -11,14 +11,24 @@ from shadowlane.core.routes import route
 
 
 def read(request: Request, locator: Locator) -> str | None:
-    return clean_id(_read_raw(request, locator))
+    return first(request, (locator,))
 
 
-def _read_raw(request: Request, locator: Locator) -> object:
-    if locator.json_:
-        return documents.first(request.document, locator.json_)
-    if locator.header:
-        return request.headers.get(locator.header)
+def first(request: Request, locators: Iterable[Locator]) -> str | None:
+    for locator in locators:
+        value: object
+        if path := locator.json_:
+            value = (found := documents.find(request.document, path)) and found[0]
+        elif name := locator.header:
+            value = request.headers.get(name)
+        else:
+            value = _in_cookie_or_url(request, locator)
+        if (value or value == 0) and (clean := clean_id(value)):
+            return clean
+    return None
+
+
+def _in_cookie_or_url(request: Request, locator: Locator) -> object:
     if locator.cookie:
         pairs = (
             pair.partition("=") for line in request.headers.getall("cookie", ()) for pair in line.split(";")
@@ -33,13 +43,6 @@ def _read_raw(request: Request, locator: Locator) -> object:
         )
     span = _path_span(request, locator)
     return span and unquote(request.path[slice(*span)])
-
-
-def first(request: Request, locators: Iterable[Locator]) -> str | None:
-    for locator in locators:
-        if (value := read(request, locator)) is not None:
-            return value
-    return None
 
 
 def rewrite(live: Request, copy: Request, locator: Locator, change: Callable[[str, bool], str]) -> Request:

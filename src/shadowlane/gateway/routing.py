@@ -2,8 +2,8 @@
 
 import json
 from contextlib import suppress
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from shadowlane.core import expressions
@@ -21,7 +21,7 @@ SEEN_PRECISION_SECONDS = 60
 _ALIAS_PRECISION_SECONDS = 12 * 3600
 
 
-class Route(NamedTuple):
+class Route(Struct, frozen=True, gc=False):
     pin: Pin
     fresh: bool = False
     """This request began the thread."""
@@ -56,7 +56,7 @@ def after_retirements(snapshot: Snapshot, pin: Pin, now: float) -> Pin:
     return replace(pin, version=state.baseline, routing="moved", shadows="", seen_at=now)
 
 
-class _Ask(NamedTuple):
+class _Ask(Struct, frozen=True, gc=False):
     snapshot: Snapshot
     arrival: Arrival
     now: float
@@ -75,14 +75,14 @@ class Router:
     async def route(
         self, snapshot: Snapshot, arrival: Arrival, now: float, override: str | None, leased: bool = True
     ) -> Route:
-        ask = _Ask(snapshot, arrival, now, override, leased, blind=not leased)
+        ask = _Ask(snapshot, arrival, now, override, leased, not leased)
         if arrival.kind == "passthrough":
             route = _unpinned(ask, "baseline")
         else:
             try:
                 route = await self._route(ask)
             except StoreUnavailable:
-                route = await self._route(ask._replace(blind=True))
+                route = await self._route(replace(ask, blind=True))
         if not leased:
             return _away_from_candidates(ask, route)
         if arrival.kind == "turn" and route.pin.routing == "experiment":
@@ -129,7 +129,7 @@ class Router:
             return await self._route_without_id(ask)
         if expired or (arrival.references and not arrival.thread and not ask.blind):
             # It began before anything known here, so it joins no experiment and no shadow.
-            pin = replace(_unpinned(ask._replace(override=None), "baseline").pin, key=keys[0], thread=keys[0])
+            pin = replace(_unpinned(replace(ask, override=None), "baseline").pin, key=keys[0], thread=keys[0])
             await self._pins.put((pin.agent, pin.key), pin)
             return Route(pin)
         pin = await self._new_pin(ask, keys[0], named=True)
@@ -240,9 +240,11 @@ class Router:
             and pin.arm
         ):
             key = (pin.experiment, pin.unit)
-            with suppress(StoreUnavailable):  # if in doubt it is recorded again, and the first stands
+            try:
                 if await self._exposures.get(key):
                     return
+            except StoreUnavailable:
+                pass  # if in doubt it is recorded again, and the first stands
             attributes = json.dumps(arrival.attributes()) if arrival.agent.attributes else "{}"
             await self._exposures.add(key, Exposure(*key, pin.arm, now, attributes))
 
@@ -258,7 +260,7 @@ def _away_from_candidates(ask: _Ask, route: Route) -> Route:
     agent, pin = ask.arrival.agent, replace(route.pin, shadows="")
     baseline = ask.snapshot.control.agents[pin.agent].baseline
     if baseline not in agent.versions or (pin.version != baseline and agent.policy_without_drain == "end"):
-        return route._replace(pin=replace(pin, routing="degraded"), servable=False)
-    return route._replace(
-        pin=pin if pin.version == baseline else replace(pin, version=baseline, routing="degraded")
+        return replace(route, pin=replace(pin, routing="degraded"), servable=False)
+    return replace(
+        route, pin=pin if pin.version == baseline else replace(pin, version=baseline, routing="degraded")
     )

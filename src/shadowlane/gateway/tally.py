@@ -1,5 +1,7 @@
 """Adds up the tokens and text of an answer's messages, each once however often it is repeated."""
 
+from msgspec import Struct
+
 from shadowlane.core import documents
 from shadowlane.core.config.answer_rules import AnswerRules, Earlier, Messages
 from shadowlane.core.http.message import Request
@@ -8,31 +10,31 @@ from shadowlane.core.ids import clean_id
 _MAX_TOKENS = 2**40
 _MAX_PIECES = 20_000
 _Found = list[tuple[object, documents.Json]]
-_Totals = tuple[int | None, int | None]
 
 
-class Tally:
-    def __init__(self, rules: AnswerRules, request: Request, *, keep_text: bool) -> None:
-        self._rules = rules
-        self._request = request
-        self._keep_text = keep_text
-        self._counts: dict[object, dict[int, int]] = {}
-        """By message, then by place in the usage's `parts`."""
-        self._texts: dict[object, list[str]] = {}
-        self._earlier: set[object] | None = None
-        self._totals: _Totals | None = None
+class Tally(Struct, gc=False):
+    _rules: AnswerRules
+    _request: Request
+    _keep_text: bool
+    _counts: dict[object, dict[int, int]] = {}
+    """By message, then by place in the usage's `parts`."""
+    _texts: dict[object, list[str]] = {}
+    _earlier: set[object] | None = None
 
     @property
     def text(self) -> str:
-        return "".join(piece for pieces in self._texts.values() for piece in pieces)
+        return "".join(map("".join, self._texts.values()))
 
-    @property
-    def totals(self) -> _Totals:
+    def totals(self) -> tuple[int | None, int | None]:
         """Input and output tokens. Each is unknown unless every message that has usage reports it."""
-        if self._totals is None:
-            inputs, outputs = self._rules.usage.sides
-            self._totals = (self._total(inputs), self._total(outputs))
-        return self._totals
+        sums, sides = [0, 0], self._rules.usage.sides
+        has_input = has_output = bool(self._counts)
+        for counts in self._counts.values():
+            has_input &= 0 in counts
+            has_output &= 1 in counts
+            for part, count in counts.items():
+                sums[sides[part]] += count
+        return sums[0] if has_input else None, sums[1] if has_output else None
 
     def say(self, text: str, key: object = None) -> None:
         if len(self._texts) < _MAX_PIECES and len(pieces := self._texts.setdefault(key, [])) < _MAX_PIECES:
@@ -42,7 +44,8 @@ class Tally:
         rules = self._rules.messages
         if rules is None:
             self._count(None, document, adds=False)
-            self._note_text(None, document, adds=True)
+            if self._keep_text:
+                self._note_text(None, document, adds=True)
             return
         found = _messages(rules, document)
         if rules.earlier and self._earlier is None:
@@ -51,7 +54,8 @@ class Tally:
             if not (self._earlier and key in self._earlier):
                 adds = bool(rules.adds and rules.adds.holds(message))
                 self._count(key, message, adds=adds)
-                self._note_text(key, message, adds=adds)
+                if self._keep_text:
+                    self._note_text(key, message, adds=adds)
 
     def _earlier_keys(self, earlier: Earlier, found: _Found) -> set[object] | None:
         for end in range(len(found), 0, -1):
@@ -62,27 +66,19 @@ class Tally:
 
     def _count(self, key: object, message: documents.Json, *, adds: bool) -> None:
         for part, paths in enumerate(self._rules.usage.parts):
-            if (count := _sum_at(message, paths)) is not None:
-                counts = self._counts.setdefault(key, {})
-                counts[part] = count + counts.get(part, 0) if adds else count
-                self._totals = None
+            for path in paths:
+                if found := documents.find(message, path):
+                    if (count := _sum(found)) is not None:
+                        counts = self._counts.setdefault(key, {})
+                        counts[part] = count + counts.get(part, 0) if adds else count
+                    break
 
     def _note_text(self, key: object, message: documents.Json, *, adds: bool) -> None:
-        if self._keep_text:
-            found = (text for path in self._rules.text for text in documents.find(message, path))
-            if text := "".join(text for text in found if isinstance(text, str)):
-                if not adds:
-                    self._texts.get(key, []).clear()
-                self.say(text, key)
-
-    def _total(self, parts: tuple[int, ...]) -> int | None:
-        total = 0
-        for counts in self._counts.values():
-            if parts[0] not in counts:
-                return None
-            for part in parts:
-                total += counts.get(part, 0)
-        return total if self._counts else None
+        found = [text for path in self._rules.text for text in documents.find(message, path)]
+        if text := "".join([text for text in found if isinstance(text, str)]):
+            if not adds:
+                self._texts.get(key, []).clear()
+            self.say(text, key)
 
 
 def _messages(rules: Messages, document: documents.Json) -> _Found:
@@ -96,11 +92,10 @@ def _messages(rules: Messages, document: documents.Json) -> _Found:
     return found
 
 
-def _sum_at(document: documents.Json, paths: tuple[str, ...]) -> int | None:
-    for path in paths:
-        if counts := documents.find(document, path):
-            for count in counts:
-                if type(count) is not int or not 0 <= count < _MAX_TOKENS:
-                    return None
-            return sum(counts)
-    return None
+def _sum(counts: list[documents.Json]) -> int | None:
+    total = 0
+    for count in counts:
+        if type(count) is not int or not 0 <= count < _MAX_TOKENS:
+            return None
+        total += count
+    return total

@@ -34,8 +34,6 @@ def watch(config: Config, agent: str, thread: str) -> Watch | None:
     """Before a turn. None if nothing that it could do would have it kept."""
     rules = config.agents[agent].transcripts
     depends_on_turn = rules.failed or rules.flagged or rules.when
-    if not (rules.sample or depends_on_turn or config.scorers):
-        return None
     point = sampling.thread_point(agent, thread)
     scorers = {
         name: scorer

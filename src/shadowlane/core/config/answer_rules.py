@@ -1,10 +1,10 @@
 """The part of a profile that says how to read an answer. Its paths apply to a whole body or to each event."""
 
-import re
 from functools import cached_property
 
 from shadowlane.core.config.base import Model
 from shadowlane.core.config.conditions import Condition, Conditions, Paths, path_words
+from shadowlane.core.http.events import Searches, searches_for
 
 
 class Usage(Model):
@@ -25,10 +25,9 @@ class Usage(Model):
         return (self.input, self.output, *((path,) for path in (*self.more_input, *self.more_output)))
 
     @cached_property
-    def sides(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """The places in `parts` of the input's counts and of the output's, the main one first."""
-        more_output_from = 2 + len(self.more_input)
-        return (0, *range(2, more_output_from)), (1, *range(more_output_from, len(self.parts)))
+    def sides(self) -> tuple[int, ...]:
+        """For each of `parts`, 0 if it counts input and 1 if output."""
+        return (0, 1, *[0] * len(self.more_input), *[1] * len(self.more_output))
 
 
 class Earlier(Model):
@@ -84,7 +83,7 @@ class AnswerRules(Model):
     tool_calls: ClientToolCalls | None = None
 
     @cached_property
-    def telltale(self) -> re.Pattern[bytes]:
+    def telltale(self) -> Searches | None:
         """Found in every stream event that could end, fail, count or mint; most events hold only text."""
         conditions = [*self.ends, *self.reopens, *self.errors]
         if self.messages and self.messages.earlier:
@@ -92,4 +91,4 @@ class AnswerRules(Model):
         paths = [*self.minted, *(path for part in self.usage.parts for path in part)]
         words = {word for path in paths for word in path_words(path)}
         words |= {word for condition in conditions for word in condition.telltale_words()}
-        return re.compile(b"|".join(re.escape(word.encode()) for word in sorted(words)) if words else b"(?!)")
+        return None if "" in words else searches_for(words)

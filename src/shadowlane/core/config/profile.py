@@ -13,7 +13,7 @@ from shadowlane.core import documents
 from shadowlane.core.config.answer_rules import AnswerRules
 from shadowlane.core.config.base import Duration, HeaderName, JsonPath, Model, RouteText, one_or_many
 from shadowlane.core.config.conditions import Condition, Conditions, Paths
-from shadowlane.core.routes import route
+from shadowlane.core.routes import Route, route
 
 History = Literal["client", "shared", "version"]
 RequestKind = Literal["turn", "setup", "follow_up", "passthrough"]
@@ -140,11 +140,15 @@ class Profile(Model):
     mirror: MirrorRules = MirrorRules()
 
     @cached_property
-    def rules(self) -> tuple[tuple[RequestRule, AnswerRules], ...]:
-        """Each rule, with the way to read the answers to its requests."""
+    def rules(self) -> tuple[tuple[RequestRule, Route, AnswerRules], ...]:
+        """Each rule, with its route compiled and the way to read the answers to its requests."""
         shared = {name: getattr(self.answer, name) for name in AnswerRules.model_fields}
         return tuple(
-            (rule, self.answer if rule.minted is None else AnswerRules(**shared | {"minted": rule.minted}))
+            (
+                rule,
+                route(rule.route),
+                self.answer if rule.minted is None else AnswerRules(**shared | {"minted": rule.minted}),
+            )
             for rule in self.requests
         )
 

@@ -1,6 +1,7 @@
 """The whole config file, and the checks that span its sections."""
 
 import ipaddress
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import urlsplit
@@ -113,6 +114,24 @@ class Config(Model):
         for name, scorer in self.scorers.items():
             self.metrics.setdefault(name, scorer.metric())
         return self
+
+    @cached_property
+    def matches(self) -> list[tuple[str, Agent, str | None, str]]:
+        """Each agent with its host and path prefix, the most specific first."""
+        found = [
+            (name, agent, agent.match.host, agent.match.path_prefix) for name, agent in self.agents.items()
+        ]
+        return sorted(found, key=lambda match: (not match[2], -len(match[3])))
+
+    @cached_property
+    def watched_agents(self) -> set[str]:
+        """Those of whose turns some may be kept as transcripts."""
+        asking = {
+            name
+            for name, agent in self.agents.items()
+            if (rules := agent.transcripts).sample or rules.failed or rules.flagged or rules.when
+        }
+        return asking | {scorer.agent for scorer in self.scorers.values()}
 
     def problems(self) -> Problems:
         yield from _listener_problems(self)

@@ -1,67 +1,105 @@
 """Reads a body piece by piece as events: those of a server-sent stream, or the whole body as one."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
 
 from shadowlane.core.http.encodings import MAX_DECODED_BYTES, Undecodable, decoder
 from shadowlane.core.http.message import Headers, media_type
 
 _BOM = b"\xef\xbb\xbf"
+_LINE_FEED, _RETURN = b"\n\r"
+Searches = Sequence[re.Pattern[bytes]]
 
 
-class Event(NamedTuple):
+class Event(Struct, gc=False):
     name: str | None
     data: bytes
+
+
+def searches_for(words: Iterable[str]) -> Searches:
+    """A pattern is quick only if it has one fixed beginning, so there is one for each first letter."""
+    by_first: dict[str, list[str]] = {}
+    for word in sorted(words := set(words)):
+        if not any(other in word for other in words - {word}):
+            by_first.setdefault(word[:1], []).append(re.escape(word))
+    return tuple(re.compile("|".join(alike).encode()) for alike in by_first.values())
 
 
 class EventReader:
     """Works on bytes, so a character split across pieces is never seen in halves."""
 
-    def __init__(self, headers: Headers, wanted: re.Pattern[bytes] | None = None) -> None:
+    unreadable = False
+    _after_return = False
+
+    def __init__(self, headers: Headers, wanted: Searches | None = None) -> None:
         """Stream events in which `wanted` finds nothing are passed over without being taken apart."""
         self.is_stream = media_type(headers) == "text/event-stream"
-        self.unreadable = False
-        self._decode = decoder(headers.get("content-encoding"))
+        self._decode = decoder(headers["content-encoding"]) if "content-encoding" in headers else None
         self._wanted = wanted
         self._pending = bytearray()
-        self._after_return = False
 
     def feed(self, piece: bytes, last: bool) -> list[Event]:
         if self.unreadable:
             return []
         try:
-            plain = self._decode(piece) if piece else piece
-            if len(self._pending) + len(plain) > MAX_DECODED_BYTES:
+            if self._decode and piece:
+                piece = self._decode(piece)
+            if len(self._pending) + len(piece) > MAX_DECODED_BYTES:
                 raise Undecodable("too large")
         except Undecodable:
             self.unreadable = True
             self._pending.clear()
             return []
-        if self.is_stream:
-            return self._stream_events(plain, last)
-        if not last:
-            self._pending += plain
+        if not self.is_stream:
+            if last:
+                return [Event(None, bytes(self._pending + piece) if self._pending else piece)]
+            self._pending += piece
             return []
-        return [Event(None, bytes(self._pending + plain) if self._pending else plain)]
+        if _RETURN in piece or self._after_return:
+            piece = self._with_line_feeds(piece)
+        if self._pending or piece[-2:] != b"\n\n":
+            piece = self._whole_events(piece, last)
+        if self._wanted is None:
+            return _events(piece.split(b"\n\n"))
+        for search in self._wanted:
+            if search.search(piece):
+                return _events(_blocks_with(self._wanted, piece))
+        return []
 
-    def _stream_events(self, plain: bytes, last: bool) -> list[Event]:
-        if plain:
-            rest_of_line_end = self._after_return and plain[0] == 10
-            self._after_return = plain[-1] == 13
-            plain = plain[rest_of_line_end:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    def _with_line_feeds(self, piece: bytes) -> bytes:
+        if not piece:
+            return piece
+        rest_of_line_end = self._after_return and piece[0] == _LINE_FEED
+        self._after_return = piece[-1] == _RETURN
+        return piece[rest_of_line_end:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+    def _whole_events(self, piece: bytes, last: bool) -> bytes:
         pending = self._pending
         searched = max(len(pending) - 1, 0)
-        pending += plain
+        pending += piece
         end = len(pending) if last else pending.rfind(b"\n\n", searched)
         if end < 0:
-            return []
+            return b""
         complete = bytes(pending[:end])
         del pending[: end + 2]
-        wanted = self._wanted
-        if wanted and not wanted.search(complete):
-            return []
-        blocks = (block for block in complete.split(b"\n\n") if not wanted or wanted.search(block))
-        return [event for event in map(_event, blocks) if event]
+        return complete
+
+
+def _blocks_with(wanted: Searches, text: bytes) -> list[bytes]:
+    text, spans = text + b"\n\n", set()
+    for search in wanted:
+        end = 0
+        while end < len(text) - 2 and (found := search.search(text, end)):
+            end = text.index(b"\n\n", found.start())
+            spans.add((text.rfind(b"\n\n", 0, found.start()) + 1, end))
+            end += 1
+    return [text[start:end] for start, end in sorted(spans)]
+
+
+def _events(blocks: list[bytes]) -> list[Event]:
+    return [event for event in map(_event, filter(None, blocks)) if event]
 
 
 def _event(block: bytes) -> Event | None:

@@ -13,7 +13,7 @@ from aiohttp.web_protocol import RequestHandler
 from shadowlane.core.config.base import Address
 from shadowlane.core.config.root import Limits
 from shadowlane.core.errors import StoreUnavailable
-from shadowlane.core.http.message import Headers, Request, drop_hop_by_hop
+from shadowlane.core.http.message import Request, drop_hop_by_hop
 from shadowlane.core.http.reply import Refusal
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
@@ -24,6 +24,10 @@ def _head_too_large(limit: int) -> Refusal:
     return Refusal(
         431, "head_too_large", f"The request's head is over {limit} bytes or {MAX_HEADERS} headers."
     )
+
+
+def _body_too_large(limit: int) -> Refusal:
+    return Refusal(413, "body_too_large", f"The request's body is over the limit of {limit} bytes.")
 
 
 def url_of(bound: socket) -> str:
@@ -102,23 +106,33 @@ class Listener:
 
 async def read_request(incoming: web.BaseRequest, limits: Limits) -> Request:
     """The whole request, without the headers that only concern this hop."""
-    target = incoming.raw_path if incoming.raw_path.startswith("/") else incoming.rel_url.raw_path_qs
-    if not target.startswith("/") or incoming.method == "CONNECT":
+    message = incoming._message  # each of its public properties costs a call
+    target = message.path if message.path[:1] == "/" else incoming.rel_url.raw_path_qs
+    if target[:1] != "/" or message.method == "CONNECT":
         raise Refusal(400, "bad_target", "The request target must be a path.")
-    if len(target) + sum(map(len, chain(*incoming.raw_headers))) > limits.headers:
+    if len(target) + len(b"".join(chain.from_iterable(message.raw_headers))) > limits.headers:
         raise _head_too_large(limits.headers)
-    headers = Headers(incoming.headers)
+    headers, content = message.headers.copy(), incoming.content
     drop_hop_by_hop(headers)
-    waits_to_continue = headers.popall("expect", None)
     headers.popall("host", None)
-    too_large = (incoming.content_length or 0) > limits.body
-    if waits_to_continue and not too_large and incoming.transport and incoming.version >= HttpVersion11:
+    waits_to_continue = headers.popall("expect", None)
+    body = content.read_nowait()
+    if not content.at_eof():
+        body = await _rest_of_body(incoming, body, limits.body, bool(waits_to_continue))
+    if len(body) > limits.body:
+        raise _body_too_large(limits.body)
+    return Request(message.method, target, headers, body)
+
+
+async def _rest_of_body(
+    incoming: web.BaseRequest, start: bytes, limit: int, waits_to_continue: bool
+) -> bytes:
+    if (incoming.content_length or 0) > limit:
+        raise _body_too_large(limit)
+    if waits_to_continue and incoming.transport and incoming.version >= HttpVersion11:
         incoming.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-    pieces, size, content = [], 0, incoming.content
-    while not (too_large or content.at_eof()):
-        pieces.append(content.read_nowait() or await content.readany())
+    pieces, size = [start], len(start)
+    while size <= limit and not incoming.content.at_eof():
+        pieces.append(await incoming.content.readany())
         size += len(pieces[-1])
-        too_large = size > limits.body
-    if too_large:
-        raise Refusal(413, "body_too_large", f"The request's body is over the limit of {limits.body} bytes.")
-    return Request(incoming.method, target, headers, b"".join(pieces))
+    return b"".join(pieces)

@@ -1,10 +1,10 @@
 """A request held in memory, and the rules for which headers may cross a proxy."""
 
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from msgspec import Struct
 from multidict import CIMultiDict, istr
 
 from shadowlane.core import documents
@@ -16,6 +16,7 @@ _HOP_BY_HOP = tuple(
     map(
         istr,
         (
+            "connection",
             "keep-alive",
             "proxy-authenticate",
             "proxy-authorization",
@@ -30,8 +31,7 @@ _HOP_BY_HOP = tuple(
 _UNPARSED: Any = object()
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct, gc=False):
     method: str
     target: str
     """Path and query exactly as they were sent."""
@@ -58,7 +58,8 @@ class Request:
         return self._document
 
     def plain_body(self) -> bytes:
-        return decode_whole(self.headers.get("content-encoding"), self.body)
+        encoding = self.headers.get("content-encoding")
+        return decode_whole(encoding, self.body) if encoding else self.body
 
     def with_document(self, document: documents.Json) -> "Request":
         headers = self.headers.copy()
@@ -107,12 +108,11 @@ def origin(url: str) -> Origin:
 
 
 def drop_hop_by_hop(headers: Headers) -> None:
-    for value in headers.popall("connection", ()):
-        for name in value.split(","):
-            headers.popall(name.strip(), None)
-    for name in _HOP_BY_HOP:
-        if name in headers:
-            del headers[name]
+    for name in filter(headers.__contains__, _HOP_BY_HOP):
+        values = headers.popall(name)
+        if name == "connection":
+            for listed in ",".join(values).split(","):
+                headers.popall(listed.strip(), None)
 
 
 def media_type(headers: Headers) -> str:
