@@ -5,11 +5,14 @@ import os
 
 import uvloop
 
-from bench.wide import stage, tools, turns
+from bench.wide import batches, stage, stored, tools, turns
 
 GROUPS = {
     "turns": turns.rows,
     "tools": tools.rows,
+    "outcomes": batches.outcome_rows,
+    "stored": stored.rows,
+    "replay": batches.replay_rows,
 }
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from bench.relay import peers
 from bench.wide.wire import Client
 from tests.support import stores
-from tests.support.lane import FREE_PORTS, until
+from tests.support.lane import FREE_PORTS, run_command, until
 
 SCALES = (1, 10)
 
@@ -37,6 +37,11 @@ class Lane(peers.Running):
 
     async def client(self, listener):
         return await Client.to(self._port(listener))
+
+    async def command(self, line):
+        environment = {"SHADOWLANE_ADMIN_TOKEN": peers.TOKEN, "PYTHONDONTWRITEBYTECODE": ""}
+        status, _, errors = await run_command(*line.split(), cwd=self.folder, env=environment)
+        assert status == 0, errors
 
     def serving_seconds(self):
         """The CPU of the serving process, without that of the analysis."""
