@@ -41,7 +41,7 @@ def _records(number, at, chance):
     if number % 10 == 0:
         owners = "support", thread, user, version, turn.trace_id
         yield Transcript(turn.id, at, at, *owners, failure, 0, True, True, None, bodies, at)
-        yield Count(turn.id, at, "support", "unattributed_live_calls", 1)
+        yield Count(turn.id, at - 10 * number, "support", "unattributed_live_calls", 1)
 
 
 def add(engine, numbers, at):

@@ -159,6 +159,9 @@ async def test_a_shadows_threads_and_writes_stay_text(
         (row["thread"], json.loads(row["arguments"])["amount"]) for row in csv.DictReader(io.StringIO(table))
     ]
     assert rows == [(f"'{thread}", 5)] * 3
+    lane.change("UPDATE live_calls SET at = 1")  # a page may end among calls of one moment
+    assert (await ana.get("/agents/support/versions/v1/writes.csv")).html.count(",refund,") == 3
+    assert (await lane.call("GET", "agents/support/versions/v1/writes?before=nothing"))[0] == 400
 
     saved, printed, refused = await asyncio.gather(
         lane.cli("readout", "try", "-o", "try.html"),

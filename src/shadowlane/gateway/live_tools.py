@@ -148,7 +148,7 @@ class LiveTools:
                 run,
                 "frozen" if frozen else "refused",
                 denied.code,
-                row.id if row else None,
+                row,
             )
         return asked.refuse(Refusal(403, denied.code, denied.message))
 
@@ -206,12 +206,12 @@ class LiveTools:
         run: Run | None,
         decision: Literal["forwarded", "blocked", "frozen", "refused"],
         rule: str | None = None,
-        replaces: str | None = None,
+        replaces: LiveCall | None = None,
     ) -> LiveCall:
         is_declared = call.tool in asked.server.tools  # any other name is a path, which may hold anything
         row = LiveCall(
-            id=replaces or new_id(),
-            at=time.time(),
+            id=replaces.id if replaces else new_id(),
+            at=replaces.at if replaces else time.time(),  # or it would move between the pages of a list
             agent=asked.agent_name,
             version=run.version if run else asked.version,
             turn=run.turn if run else None,

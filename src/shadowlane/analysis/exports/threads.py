@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Engine, Row, Select, and_, fun
 from shadowlane.analysis.exports.choice import Choice
 from shadowlane.core import documents
 from shadowlane.core.sql.analysis_tables import outcomes
+from shadowlane.core.sql.inspection import distinct
 from shadowlane.core.sql.scoring_tables import scores, transcripts
 from shadowlane.core.sql.tables import catalogs, pairs, pins, turns
 
@@ -34,7 +35,9 @@ def threads(engine: Engine, choice: Choice) -> Json:
     """A page of them, the newest first."""
     chosen: dict[tuple[str, str], _Chosen] = {}
     with engine.connect() as connection:
-        for source, why, query in _reasons(choice):
+        # Named in each query of `pairs`, so that its index on (shadow, turn) is used.
+        any_shadow = pairs.c.shadow.in_(list(distinct(connection, pairs.c.shadow)))
+        for source, why, query in _reasons(choice, any_shadow):
             if choice.agent:
                 query = query.where(turns.c.agent == choice.agent)
             query = query.where(turns.c.started_at >= choice.since).order_by(turns.c.started_at.desc())
@@ -45,9 +48,10 @@ def threads(engine: Engine, choice: Choice) -> Json:
                 if at > first.started_at:
                     chosen[agent, thread or turn] = first._replace(turn=turn, started_at=at)
         ordered = sorted(chosen.values(), key=lambda found: (-found.started_at, found.turn))
-        end = choice.offset + PAGE
+        # Each page searches all the turns again, so pages grow for a caller that wants many.
+        end = choice.offset + min(max(choice.offset, PAGE), 8 * PAGE)
         return {
-            "threads": _gathered(connection, ordered[choice.offset : end], choice.shadow),
+            "threads": _gathered(connection, ordered[choice.offset : end], choice.shadow, any_shadow),
             "next": end if end < len(ordered) else None,
             "listings": [
                 row._asdict() | {"listing": documents.parse(row.listing)}
@@ -56,13 +60,16 @@ def threads(engine: Engine, choice: Choice) -> Json:
         }
 
 
-def _reasons(choice: Choice) -> Iterator[tuple[str, str, Select[*tuple[Any, ...]]]]:
+def _reasons(
+    choice: Choice, any_shadow: ColumnElement[bool]
+) -> Iterator[tuple[str, str, Select[*tuple[Any, ...]]]]:
     """Each with a query for the turns that have it, among those whose content is stored."""
     every = select(turns.c.agent, turns.c.thread, turns.c.id, turns.c.started_at)
     in_pairs = select(pairs.c.turn).where(pairs.c.bodies.is_not(None))
-    stored = every.where(
-        turns.c.id.in_(select(transcripts.c.turn).where(transcripts.c.bodies.is_not(None)).union(in_pairs))
+    kept = select(transcripts.c.turn).where(
+        transcripts.c.turn == turns.c.id, transcripts.c.bodies.is_not(None)
     )
+    stored = every.where(kept.exists() | in_pairs.where(any_shadow, pairs.c.turn == turns.c.id).exists())
     if choice.flagged:
         yield "flagged", "a safety rule blocked a call", stored.where(turns.c.incidents > 0)
         failed = select(scores.c.turn).where(_is_failing_score())
@@ -119,7 +126,9 @@ def _has_outcome(metric: str, test: str, value: float) -> ColumnElement[bool]:
     )
 
 
-def _gathered(connection: Connection, chosen: list[_Chosen], shadow: str | None) -> list[Json]:
+def _gathered(
+    connection: Connection, chosen: list[_Chosen], shadow: str | None, any_shadow: ColumnElement[bool]
+) -> list[Json]:
     columns = ["id", "agent", "thread", "user", "version", "trace_id", "started_at", "failure"]
     wanted = turns.c.thread.in_([found.thread for found in chosen if found.thread]) | turns.c.id.in_(
         [found.turn for found in chosen]
@@ -134,22 +143,22 @@ def _gathered(connection: Connection, chosen: list[_Chosen], shadow: str | None)
             row for row in rows[found.agent, found.thread or found.turn] if row.started_at <= found.started_at
         ]
         too_long = len(own) > _MAX_TURNS
-        content = [] if too_long else _with_content(connection, own, shadow)
+        content = [] if too_long else _with_content(connection, own, shadow, any_shadow)
         gathered.append(found._asdict() | {"too_long": too_long, "turns": content})
     return gathered
 
 
 def _with_content(
-    connection: Connection, rows: list[Row[*tuple[Any, ...]]], shadow: str | None
+    connection: Connection,
+    rows: list[Row[*tuple[Any, ...]]],
+    shadow: str | None,
+    any_shadow: ColumnElement[bool],
 ) -> list[Json]:
     """A transcript has more room than a pair, so its live side is taken. The shadow is the one that differed most."""
     ids = [row.id for row in rows]
     query = select(transcripts.c.turn, transcripts.c.bodies).where(transcripts.c.turn.in_(ids))
     kept = {turn: documents.parse(bodies) for turn, bodies in connection.execute(query) if bodies}
-    shadows = select(pairs.c.shadow).distinct()  # named so that the index on (shadow, turn) is used
-    paired = select(pairs).where(
-        pairs.c.shadow.in_(shadows), pairs.c.turn.in_(ids), pairs.c.bodies.is_not(None)
-    )
+    paired = select(pairs).where(any_shadow, pairs.c.turn.in_(ids), pairs.c.bodies.is_not(None))
     by_shadow: defaultdict[str, dict[str, Any]] = defaultdict(dict)
     for found in connection.execute(paired):
         by_shadow[found.shadow][found.turn] = found

@@ -19,6 +19,7 @@ from shadowlane.console.web.rollback import open_threads
 from shadowlane.console.web.visit import Page, Visit, download
 from shadowlane.core import lifecycle
 from shadowlane.core.errors import StoreUnavailable
+from shadowlane.core.sql import inspection
 
 _A_PAGE, _A_BATCH = 50, 200
 _COLUMNS = ("version", "thread", "turn", "server", "tool", "decision", "rule", "status")
@@ -115,14 +116,15 @@ def _api_path(visit: Visit) -> str:
 
 async def as_csv(visit: Visit) -> web.Response:
     """All of them, in batches that are small enough not to hold up a turn."""
-    text, before = io.StringIO(), None
+    text, whose = io.StringIO(), (visit.path["agent"], visit.path["version"])
     writer = csv.writer(text)
     writer.writerow(("at", *_COLUMNS, "arguments"))
-    while calls := (await visit.get(f"{_api_path(visit)}/writes", limit=_A_BATCH, before=before))["latest"]:
+    calls = (await visit.get(f"{_api_path(visit)}/writes", limit=_A_BATCH))["latest"]
+    while calls:
         for call in calls:
             arguments = None if call["arguments"] is None else as_json(call["arguments"])
             writer.writerow(map(_inert, (moment(call["at"]), *(call[key] for key in _COLUMNS), arguments)))
-        before = calls[-1]["id"]
+        calls = await visit.admin.query(inspection.page_of_writes, *whose, _A_BATCH, calls[-1]["id"])
     # The byte order mark is how Excel learns that it is UTF-8.
     return download(
         f"{visit.path['agent']}-{visit.path['version']}-writes.csv", "text/csv", "\ufeff" + text.getvalue()

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Engine, Table, and_, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Engine, Table, bindparam, func, or_, select
 
 from shadowlane.core import documents
 from shadowlane.core.control import Control
@@ -17,7 +17,7 @@ from shadowlane.core.sql.tables import audit, exposures, live_calls, pairs, pins
 ACTION = "forget"
 PATH_SIGN, NO_PATH = " /", "(undeclared path)"
 """An undeclared HTTP call is named by its method and path, and a path may hold anything."""
-_IDS_AT_ONCE = 10_000
+_IDS_AT_ONCE = 7000  # for each of up to four columns; a statement takes 32,766 values
 Row = dict[str, Any]
 
 
@@ -168,16 +168,15 @@ class Erasure:
         ours = [table.c.agent == self.agent] if "agent" in table.c else []
         ours += [pairs.c.shadow.in_(self._shadows)] if table is pairs else []
         seen = set()
-        for column, ids in wanted.items():
-            listed = list(ids)
-            for start in range(0, len(listed), _IDS_AT_ONCE):
-                named = table.c[column].in_(listed[start : start + _IDS_AT_ONCE])
-                for row in self._connection.execute(
-                    select(table).where(and_(named, *ours, *also))
-                ).mappings():
-                    if (key := _key(table, row)) not in seen:
-                        seen.add(key)
-                        yield dict(row)
+        listed = {table.c[column]: list(ids) for column, ids in wanted.items()}
+        for start in range(0, max(map(len, listed.values())), _IDS_AT_ONCE):
+            # All columns in one query, since most have no index and each query reads the whole table.
+            some = {column: ids[start : start + _IDS_AT_ONCE] for column, ids in listed.items()}
+            named = or_(*(column.in_(ids) for column, ids in some.items() if ids))
+            for row in self._connection.execute(select(table).where(named, *ours, *also)).mappings():
+                if (key := _key(table, row)) not in seen:
+                    seen.add(key)
+                    yield dict(row)
 
 
 def _without_paths(table: Table, row: Row) -> Row:
