@@ -4,7 +4,9 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from shadowlane.analysis.experiments.evidence import Activity, Evidence, Turns, Values
+from shadowlane.analysis.experiments.evidence import Activity, Counted, Evidence, Values
+from shadowlane.analysis.experiments.study import Study
+from shadowlane.analysis.experiments.sums import WholeTurns, summand
 
 HOUR, DAY = 3600.0, 86400.0
 METRICS = {
@@ -35,6 +37,38 @@ class Traffic:
     extra_bursts: float = 0.0  # what every candidate adds to `burst_rate`
     cost_sigma: float = 0.5
     correlation: float = 0.0  # of a user's score with their score before exposure
+
+
+@dataclass(frozen=True)
+class DatedTurns(WholeTurns):
+    started_at: np.ndarray
+    in_plan: np.ndarray
+
+
+@dataclass(frozen=True)
+class DatedValues(Values):
+    at: np.ndarray
+
+
+@dataclass(frozen=True)
+class History:
+    """All that will happen in one experiment."""
+
+    study: Study
+    exposed_at: np.ndarray
+    arm: np.ndarray
+    turns: DatedTurns
+    thread_unit: np.ndarray
+    values: dict
+    past_scores: DatedValues | None
+
+
+class _WhenAsked(dict):
+    def __init__(self, make):
+        self._make = make
+
+    def __missing__(self, name):
+        return self.setdefault(name, self._make(name))
 
 
 def simulate(traffic, study, rng):
@@ -83,26 +117,34 @@ def simulate(traffic, study, rng):
         "rating": rating,
         "judged": judged,
     }
-    during = Activity(turns, owner, {name: makers[name]() for name in study.run.metrics if name in makers})
-    before = None
-    if traffic.correlation:
-        before = Activity(_first(turns, 0), owner[:0], {"score": _of_users(past, users - DAY)})
-    return Evidence(users, arm, during, before)
+    values = {name: makers[name]() for name in study.run.metrics if name in makers}
+    values = {
+        name: replace(each, in_time=study.in_time(users[each.unit], each.at)) for name, each in values.items()
+    }
+    past_scores = _of_users(past, users - DAY) if traffic.correlation else None
+    return History(study, users, arm, turns, owner, values, past_scores)
 
 
-def as_of(evidence, now):
+def as_of(history, now):
     """What had been stored by then."""
-    during, past = evidence.during, evidence.before
-    turns = _first(during.turns, during.turns.started_at.searchsorted(now - 1))
-    values = {name: _first(each, each.at.searchsorted(now)) for name, each in during.values.items()}
-    units = evidence.exposed_by(now).sum()
-    return replace(
-        evidence,
-        exposed_at=evidence.exposed_at[:units],
-        arm=evidence.arm[:units],
-        during=Activity(turns, during.thread_unit, values),
-        before=past and replace(past, values={"score": _first(past.values["score"], units)}),
-        stored_through=now,
+    units, threads = history.exposed_at.searchsorted(now, "right"), len(history.thread_unit)
+
+    def activity(turns, values):
+        def counted(rows):
+            def sums(owner, size, name):
+                values = summand(history.study, turns, name)
+                return np.bincount(owner, values if rows is None else values * rows, size)
+
+            of_threads = _WhenAsked(lambda name: sums(turns.thread, threads, name) > 0)
+            return Counted(rows, _WhenAsked(lambda name: sums(turns.unit, units, name)), of_threads)
+
+        return Activity(turns, history.thread_unit, values, counted(None), counted(turns.in_plan))
+
+    turns = _first(history.turns, history.turns.started_at.searchsorted(now - 1))
+    values = {name: _first(each, each.at.searchsorted(now)) for name, each in history.values.items()}
+    past = history.past_scores and activity(_first(turns, 0), {"score": _first(history.past_scores, units)})
+    return Evidence(
+        history.exposed_at[:units], history.arm[:units], activity(turns, values), past, stored_through=now
     )
 
 
@@ -122,7 +164,7 @@ def _turns(traffic, rng, study, users, arm, owner, began):
     failed = bursts[thread] | (rng.random(size) < traffic.error_rate)
     latency = 1000 * np.exp(0.4 * rng.normal(size=owner[-1] + 1)[owner[thread]] + 0.4 * rng.normal(size=size))
     never = np.zeros(size, dtype=np.uint16)
-    return Turns(
+    return DatedTurns(
         unit=owner[thread],
         thread=thread,
         started_at=started,
@@ -153,8 +195,8 @@ def _values(*batches):
     columns = zip(*(np.broadcast_arrays(*batch) for batch in batches), strict=True)
     unit, thread, turn, value, weight, at = map(np.concatenate, columns)
     order = np.argsort(at, kind="stable")
-    columns = (each[order] for each in (unit, thread, turn, 1.0 * value, 1.0 * weight, at))
-    return Values(*columns, np.arange(len(at)))
+    columns = (each[order] for each in (unit, thread, turn, 1.0 * value, 1.0 * weight))
+    return DatedValues(*columns, in_time=np.ones(len(at), bool), seq=np.arange(len(at)), at=at[order])
 
 
 def _first(columns, count):

@@ -29,7 +29,9 @@ def test_a_verdict_keeps_its_error_rate_however_often_people_look():
             plain = describe(study.primary, *decision.so_far.by_arm(study.primary)).interval
             seen |= {decision.verdict, plain and plain.low > 0 and "plain test"}
         wins.update(seen)
-        assert advance(study, planned, evidence, Ledger(), 2 * DAY).ledger.looks == ledger.looks
+        assert (
+            advance(study, planned, as_of(evidence, 2 * DAY), Ledger(), 2 * DAY).ledger.looks == ledger.looks
+        )
     assert bars.false_alarm_misses(wins, 200) == []
     assert bars.false_alarm_misses(Counter(ship=wins["plain test"]), 200) != []
 

@@ -69,7 +69,7 @@ def test_a_late_monitor_takes_the_looks_that_a_punctual_one_took(new_world, engi
     punctual = world.decided()
     with engine.begin() as connection:
         connection.execute(decisions.delete())
-    service.forget_rows()
+    service._readers.clear()
     assert len(punctual["looks"]) == 5
     assert world.decided() == punctual
 

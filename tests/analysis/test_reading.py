@@ -2,10 +2,13 @@
 
 import random
 
+import polars as pl
 import pytest
 from pytest import approx
 
-from shadowlane.analysis.experiments import service
+from shadowlane.analysis.experiments import reading, service
+from shadowlane.analysis.experiments.columns import Columns
+from shadowlane.analysis.experiments.finding import StillReading
 from shadowlane.core.config.experiments import BUILT_IN_METRICS
 from tests.analysis.world import ARMS, START
 
@@ -56,9 +59,9 @@ def nearly(document):
     return approx(document, rel=1e-9, abs=1e-12) if isinstance(document, float) else document
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_reading_piece_by_piece_in_any_order_equals_reading_all_at_once(new_world, monkeypatch, seed):
-    world, rng = new_world(METRICS, secondary=list(METRICS)), random.Random(seed)
+@pytest.mark.parametrize("ends_at", [None, 40, 68], ids=["running", "end learnt late", "end learnt in time"])
+def test_reading_piece_by_piece_in_any_order_equals_reading_all_at_once(new_world, monkeypatch, ends_at):
+    world, rng = new_world(METRICS, secondary=list(METRICS), caps={"cost": 0.9}), random.Random(ends_at or 0)
     rows, outcomes = shuffled_events(world, rng, 200)
     for step in range(1, 6):
         for add in rows[(step - 1) * len(rows) // 5 : step * len(rows) // 5]:
@@ -67,11 +70,30 @@ def test_reading_piece_by_piece_in_any_order_equals_reading_all_at_once(new_worl
             (step - 1) * len(outcomes) // 5 : step * len(outcomes) // 5
         ]:
             world.outcome(metric, value, at, **subject)
+        if ends_at and step == 5:
+            world.end("stopped", ends_at)
+            world.turn("u0", 70, seconds=9)
         piecewise = world.readout(1000, through=10 * step)
-    service.forget_rows()
-    monkeypatch.setattr("shadowlane.analysis.frames._FETCHED_ROWS", 5)
+    service._readers.clear()
     assert world.readout(1000, through=50) == nearly(piecewise)
     assert any(row["variance_reduction"] for row in piecewise["metrics"])
+
+    service._readers.clear()
+    monkeypatch.setattr("shadowlane.analysis.frames._FETCHED_ROWS", 5)
+    monkeypatch.setattr("shadowlane.analysis.stats.counting._PIECE", 50)
+    monkeypatch.setattr(reading, "_STEP_TURNS", 300)
+    monkeypatch.setattr(reading, "_STEP_OUTCOMES", 1000)
+    for _ in range(3):
+        with pytest.raises(StillReading):
+            world.readout(1000, through=50)
+    assert world.readout(1000, through=50) == nearly(piecewise)
+
+
+def test_a_column_widens_to_hold_each_value_exactly():
+    columns, values = Columns("n"), [1, -1, 300, 2**24 + 1, 0.5, 0.1, 1e15 + 1]
+    for value in values:
+        columns.append(pl.DataFrame({"n": [value]}))
+    assert columns["n"].tolist() == values
 
 
 @pytest.mark.parametrize("seed", range(15))

@@ -178,7 +178,7 @@ def test_reading_piece_by_piece_equals_reading_all_at_once(shadows):
 
     def agrees():
         piecewise = shadows.read()
-        service.forget_rows()
+        service._kept.clear()
         return piecewise == shadows.read()
 
     for _ in range(4):

@@ -4,10 +4,18 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from shadowlane.analysis.stats.anytime import capped, confidence_sequence, sequence_boundary
+from shadowlane.analysis.experiments.comparing import compare_any_time
+from shadowlane.analysis.experiments.study import Measure
+from shadowlane.analysis.experiments.tally import Summary
+from shadowlane.analysis.stats.anytime import sequence_boundary
 from shadowlane.analysis.stats.incidents import check_first_incidents
 from shadowlane.analysis.stats.moments import Moments
-from shadowlane.analysis.stats.results import NoResult
+
+
+def sequence(control, candidate, is_rate=False):
+    measure = Measure("metric", "primary", 1, is_rate, None, 0, None)
+    boundary = sequence_boundary(control.units + candidate.units, 0.025)
+    return compare_any_time(measure, Summary(control), Summary(candidate), boundary)
 
 
 def growthbook_boundary(units, alpha):
@@ -53,8 +61,8 @@ def test_the_burn_in_keeps_a_small_skewed_arm_from_looking_better(random, draw):
         values = draw(random, (10, 1500))
         for each in (100, 150, 220, 330, 500, 750, 1100, 1500):
             control, candidate = Moments.of(values[1:, :each].ravel()), Moments.of(values[0, :each])
-            interval = confidence_sequence(control, candidate)
-            if not isinstance(interval, NoResult) and not interval.low < 0 < interval.high:
+            interval = sequence(control, candidate, values.dtype == bool).interval
+            if interval and not interval.low < 0 < interval.high:
                 fooled.add(run)
             se = (control.variance_of_mean + candidate.variance_of_mean) ** 0.5
             if abs(candidate.mean - control.mean) > se * sequence_boundary(10 * each, 0.025):
@@ -64,14 +72,15 @@ def test_the_burn_in_keeps_a_small_skewed_arm_from_looking_better(random, draw):
 
 def test_equal_arms_or_a_cap_let_a_heavy_tailed_harm_be_seen(random):
     cost = random.lognormal(0, 2, 20_000) * np.where(np.arange(20_000) < 2000, 4, 1)
-    assert "too skewed" in confidence_sequence(Moments.of(cost[2000:]), Moments.of(cost[:2000])).reason
-    assert confidence_sequence(Moments.of(cost[2000:4000]), Moments.of(cost[:2000])).low > 0
-    assert confidence_sequence(Moments.of(capped(cost)[2000:]), Moments.of(capped(cost)[:2000])).low > 0
+    capped = np.minimum(cost, 100)
+    assert "too skewed" in sequence(Moments.of(cost[2000:]), Moments.of(cost[:2000])).problem
+    assert sequence(Moments.of(cost[2000:4000]), Moments.of(cost[:2000])).interval.low > 0
+    assert sequence(Moments.of(capped[2000:]), Moments.of(capped[:2000])).interval.low > 0
 
 
 def test_a_sequence_waits_for_a_hundred_units_an_arm(random):
     arm = Moments.of(random.normal(size=99))
-    assert "100 units" in confidence_sequence(arm, arm).reason
+    assert "100 units" in sequence(arm, arm).problem
 
 
 def test_the_incident_e_value_is_the_mixture_integral():

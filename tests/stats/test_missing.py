@@ -6,7 +6,6 @@ from shadowlane.analysis.stats.missing import (
     check_coverage,
     effect_bounds,
     mean_bounds,
-    sampled_score_moments,
 )
 from shadowlane.analysis.stats.moments import Moments
 from shadowlane.analysis.stats.results import Interval
@@ -59,14 +58,9 @@ def test_weights_undo_a_sample_that_favours_bad_turns(random, clustered_turns):
         chances = np.where(scores < -1, 0.5, 0.1)
         scored = random.random(index.size) < chances
         low, high = mean_estimate(
-            sampled_score_moments(index[scored], scores[scored], chances[scored])
+            Moments.of_rows(index[scored], scores[scored], 1 / chances[scored])
         ).interval()
         covered.append(low < 0 < high)
         unweighted.append(scores[scored].mean())
     assert 0.93 < np.mean(covered) < 0.97
     assert np.mean(unweighted) < -0.5
-
-
-def test_a_score_with_no_known_chance_of_being_sampled_is_refused():
-    with pytest.raises(ValueError, match="sampling probability"):
-        sampled_score_moments([0, 1], [1, 1], [0.1, 0])

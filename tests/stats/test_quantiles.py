@@ -2,7 +2,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from shadowlane.analysis.stats.quantiles import clustered_quantile, quantile_effect, quantile_interval
+from shadowlane.analysis.stats.quantiles import clustered_quantiles, quantile_effect, quantile_interval
+
+
+def clustered_quantile(index, values, quantile):
+    return clustered_quantiles(index, values, [quantile])[0]
 
 
 def test_independent_values_give_scipys_order_statistic_interval(random):

@@ -11,12 +11,10 @@ from shadowlane.analysis.stats.sequential import (
     adjusted_estimate,
     drift_for_power,
     expected_information,
-    inflation_factor,
     looks_at,
     next_look,
     planned_looks,
     power_at,
-    repeated_interval,
 )
 
 KNOWN_BOUNDARIES = {
@@ -50,7 +48,7 @@ def test_five_equal_looks_have_the_known_boundaries(spending):
 
 def test_one_look_is_the_fixed_test():
     assert planned_looks(1)[0].boundary == pytest.approx(1.959964)
-    assert inflation_factor(planned_looks(1)) == pytest.approx(1)
+    assert drift_for_power(planned_looks(1)) == pytest.approx(stats.norm.ppf([0.975, 0.8]).sum())
 
 
 def test_uneven_looks_spend_what_scipys_multivariate_normal_says():
@@ -91,7 +89,7 @@ def test_a_final_look_with_no_new_units_spends_the_rest():
 def test_a_very_early_look_has_a_finite_boundary_and_costs_nothing():
     looks = looks_at([1e-4, 1e-3, 0.01, 1.0], spending="obrien-fleming")
     assert boundaries(looks) == pytest.approx([224.14, 70.87, 22.38, 1.96], abs=0.01)
-    assert math.isfinite(repeated_interval(Estimate(0, 1, dof=3), looks[0]).high)
+    assert math.isfinite(Estimate(0, 1, dof=3).interval_at(looks[0].boundary).high)
 
 
 @pytest.mark.parametrize(
@@ -129,7 +127,7 @@ def test_repeated_intervals_hold_at_all_looks_together(random):
     intervals = np.array(
         [
             [
-                repeated_interval(Estimate(value, se), look)
+                Estimate(value, se).interval_at(look.boundary)
                 for value, se, look in zip(run, errors, looks, strict=True)
             ]
             for run in z_paths(random, looks, 2, 4000) * errors

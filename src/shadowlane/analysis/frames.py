@@ -1,6 +1,7 @@
 """What every readout needs to bring rows out of SQL."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -22,12 +23,21 @@ def lost_records(connection: Connection, started_at: float, ended_at: float | No
     return int(connection.scalar(lost) or 0)
 
 
+def no_rows(query: Select[*tuple[Any, ...]]) -> pl.DataFrame:
+    columns = query.selected_columns.items()
+    return pl.DataFrame(schema={name: _DTYPES[column.type.python_type] for name, column in columns})
+
+
 def batches(connection: Connection, query: Select[*tuple[Any, ...]]) -> Iterator[pl.DataFrame]:
     """At least one frame, so that a result with no rows still has its columns."""
-    schema = {name: _DTYPES[column.type.python_type] for name, column in query.selected_columns.items()}
-    frames = [pl.DataFrame(schema=schema)]
+    frames = [no_rows(query)]
+    columns = list(frames[0].schema.items())
     for rows in connection.execute(query.execution_options(yield_per=_FETCHED_ROWS)).partitions():
-        frames.append(pl.DataFrame(dict(zip(schema, zip(*rows, strict=True), strict=True)), schema=schema))
+        cells = list(chain.from_iterable(rows))
+        series = [
+            pl.Series(name, cells[at :: len(columns)], dtype) for at, (name, dtype) in enumerate(columns)
+        ]
+        frames.append(pl.DataFrame(series))
         if len(frames) > _FETCHES_IN_BATCH:
             yield pl.concat(frames, rechunk=True)
             del frames[1:]

@@ -1,6 +1,7 @@
 """Runs analysis in a child process, so that neither its imports nor its work can slow a live turn."""
 
 import asyncio
+import gc
 import importlib
 import inspect
 import multiprocessing
@@ -9,13 +10,16 @@ import signal
 import threading
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import nullcontext, suppress
 from functools import cache
 from typing import Any
 
+from shadowlane.analysis.experiments.finding import StillReading
 from shadowlane.core.errors import StoreUnavailable
 from shadowlane.core.sql.database import Database
 
 START_METHOD = "spawn"  # a fork would copy the serving loop and its sockets
+_URGENT = "experiments.monitor"
 _database = cache(Database)
 _runner = cache(asyncio.Runner)  # one loop for all calls, since connections belong to their loop
 
@@ -24,9 +28,16 @@ class Analyst:
     def __init__(self, database_url: str) -> None:
         self._url = database_url
         self._pool: ProcessPoolExecutor | None = None
+        self._queue = asyncio.Lock()  # all else waits here, so that a harm check waits for one call at most
 
     async def call(self, function: str, *arguments: object) -> Any:
         """`function` is like "experiments.readout": a package of `analysis`, and a function in its service."""
+        while True:
+            with suppress(StillReading):
+                async with nullcontext() if function == _URGENT else self._queue:
+                    return await self._call_once(function, *arguments)
+
+    async def _call_once(self, function: str, *arguments: object) -> Any:
         for _ in range(2):  # every analysis function is safe to repeat after a crash
             self._pool = pool = self._pool or ProcessPoolExecutor(
                 1, multiprocessing.get_context(START_METHOD), _prepare
@@ -47,6 +58,9 @@ class Analyst:
 
 def _prepare() -> None:
     os.nice(3)  # behind live turns, but not so far that harm checks starve on a busy host
+    # Pools of threads would spin on the cores that serve, for work that comes in pieces too small to share.
+    os.environ.update(POLARS_MAX_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    gc.set_threshold(20_000)  # above the rows of one fetch, which are freed by counting
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

@@ -32,17 +32,35 @@ class Monitor:
         self.findings = await self._controller.database.run(findings.latest, within=_QUERY_SECONDS)
 
     async def check_all(self) -> None:
-        errors = []
-        for name, run in self._controller.snapshot.control.experiments.items():
-            try:
-                if run.active or self._may_owe_a_look(name, run):
-                    finding = await self._analyst.call("experiments.monitor", name, run, time.time())
-                    await self._act(name, run, finding)
-                    await self._make_known(name, finding)
-            except Exception as error:  # the other experiments must still be watched
-                errors.append(error)
+        """While some take long to read, as after a restart, the others are still checked at each interval."""
+        errors: dict[str, Exception] = {}
+        unread: list[str] = []
+        next_round = 0.0
+        while unread or not next_round:
+            snapshot = self._controller.snapshot
+            if time.monotonic() >= next_round:
+                unread = list(snapshot.control.experiments)
+                next_round = time.monotonic() + snapshot.config.analysis.interval
+            for name in unread.copy():
+                try:
+                    if not await self._check(name):
+                        continue
+                except Exception as error:  # the other experiments must still be watched
+                    errors[name] = error
+                unread.remove(name)
         if errors:
-            raise ExceptionGroup("some experiments could not be checked", errors)
+            raise ExceptionGroup("some experiments could not be checked", list(errors.values()))
+
+    async def _check(self, name: str) -> bool:
+        """False if it has more to read first."""
+        run = self._controller.snapshot.control.experiments.get(name)
+        if run and (run.active or self._may_owe_a_look(name, run)):
+            finding = await self._analyst.call("experiments.monitor", name, run, time.time())
+            if finding is None:
+                return False
+            await self._act(name, run, finding)
+            await self._make_known(name, finding)
+        return True
 
     def _may_owe_a_look(self, name: str, run: ExperimentRun) -> bool:
         """One that fell due before a stop still counts, and can still allow shipping."""

@@ -1,7 +1,11 @@
-"""What is known of an experiment, as columns. Units, turns and threads are named by their position."""
+"""What is known of an experiment, as columns. Units, turns and threads are named by their position.
 
-from collections.abc import Iterable
-from dataclasses import dataclass, fields
+A column may have any type that holds its values, such as int8, so convert it before doing arithmetic.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,21 +18,21 @@ Bools = NDArray[np.bool_]
 
 @dataclass(frozen=True, slots=True)
 class Turns:
-    """NaN stands for unknown."""
+    """What can't be summed up. NaN stands for unknown."""
 
-    unit: Ints
     thread: Ints
-    started_at: Floats
-    in_plan: Bools  # whether it counts for the looks
     failed: Bools
-    abandoned: Bools
     latency: Floats
     first_byte: Floats
-    tokens: Floats
-    cost: Floats
-    tool_calls: Ints
-    tool_errors: Ints
-    had_incident: Bools
+
+
+@dataclass(frozen=True, slots=True)
+class Counted:
+    """The turns that count for one purpose, and their sums by the names of `sums.summand`."""
+
+    turns: Bools | None  # None where all do
+    of_units: Mapping[str, NDArray[Any]]
+    of_threads: Mapping[str, Bools]  # whether the sum is above zero
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +44,7 @@ class Values:
     turn: Ints  # -1 where it names a user or a thread
     value: Floats  # NaN where the scorer failed
     weight: Floats  # how many subjects it stands for: one over its chance of being sampled
-    at: Floats
+    in_time: Bools  # it came before its unit matured
     seq: Ints  # the order of receipt
 
 
@@ -49,6 +53,8 @@ class Activity:
     turns: Turns
     thread_unit: Ints
     values: dict[str, Values]  # for every declared metric that takes outcomes
+    so_far: Counted  # all that began before the experiment ended
+    in_plan: Counted  # for the looks
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +80,6 @@ class Evidence:
 
 def no_evidence(metrics: Iterable[str]) -> Evidence:
     none: Any = np.zeros(0, dtype=int)
-    flags = dict.fromkeys(("in_plan", "failed", "abandoned", "had_incident"), none > 0)
-    turns = Turns(**{field.name: none for field in fields(Turns)} | flags)
-    values = dict.fromkeys(metrics, Values(*(none for _ in fields(Values))))
-    return Evidence(none, none, Activity(turns, none, values))
+    counted = Counted(None, defaultdict(lambda: none), defaultdict(lambda: none > 0))
+    values = dict.fromkeys(metrics, Values(none, none, none, none, none, none > 0, none))
+    return Evidence(none, none, Activity(Turns(none, none > 0, none, none), none, values, counted, counted))

@@ -14,3 +14,7 @@ class Finding:
     enrolment_closed: bool
     split_alarm: bool
     complete: bool  # it has ended, and every look that fell due before then is taken
+
+
+class StillReading(Exception):
+    """A long reading has made a step, and lets other work have a turn. Ask again to go on."""

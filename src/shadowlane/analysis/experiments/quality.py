@@ -10,7 +10,7 @@ from shadowlane.analysis.experiments.study import Study
 
 
 def data_quality(study: Study, links: Links, evidence: Evidence) -> DataQuality:
-    started, turns, outside = study.run.started_at, evidence.during.turns, links.outside_turns
+    started, in_plan, outside = study.run.started_at, evidence.during.in_plan.turns, links.outside_turns
     routings = outside["routing"].filter(outside["started_at"].is_between(started, study.ended_at))
     in_time = pl.col("at").is_between(started, study.ended_at + study.maturing_time)
     unused = links.waiting_outcomes.filter(in_time)
@@ -26,11 +26,8 @@ def data_quality(study: Study, links: Links, evidence: Evidence) -> DataQuality:
         users_in_two_arms=_users_in_two_arms(links),
         units_without_turns=int((~has_turn).sum()),
         turns_without_exposure=links.waiting_turns.height,
-        late_turns=int((~turns.in_plan).sum()),
-        late_outcomes=sum(
-            int((values.at > evidence.exposed_at[values.unit] + study.maturing_time).sum())
-            for values in evidence.during.values.values()
-        ),
+        late_turns=0 if in_plan is None else int(np.count_nonzero(~in_plan)),
+        late_outcomes=sum(int(np.count_nonzero(~each.in_time)) for each in evidence.during.values.values()),
         unmatched_outcomes=_unmatched(links, unused.filter(~pl.col("targeted"), ~pl.col("other_scorer"))),
         targeted_scores=int(unused["targeted"].sum()),
         other_scorer_scores=int(unused["other_scorer"].sum()),
@@ -38,9 +35,13 @@ def data_quality(study: Study, links: Links, evidence: Evidence) -> DataQuality:
 
 
 def _users_in_two_arms(links: Links) -> int:
+    if links.guests.is_empty():
+        return 0
     # A user who is also a unit is in that unit's arm.
     hosts = links.guests.select("user", unit=links.units.find("id", links.guests["user"])).drop_nulls()
-    seen = pl.concat([links.guests, hosts.select("user", arm=links.units.at("arm", hosts["unit"]))])
+    seen = pl.concat(
+        [links.guests, hosts.select("user", arm=links.units.at("arm", hosts["unit"]).cast(pl.Int16))]
+    )
     return int(seen.group_by("user").agg(pl.col("arm").min() != pl.col("arm").max())["arm"].sum())
 
 

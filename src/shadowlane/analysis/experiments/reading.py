@@ -7,122 +7,129 @@ import math
 from dataclasses import replace
 from typing import get_args
 
-import msgspec
 import polars as pl
-from sqlalchemy import ColumnElement, Connection, Double, and_, case, cast, func, or_, select
+from sqlalchemy import Connection, Double, Table, and_, case, cast, func, or_, select
 
 from shadowlane.analysis.experiments.evidence import Evidence
-from shadowlane.analysis.experiments.linking import ATTRIBUTE_PREFIX, Links
+from shadowlane.analysis.experiments.linking import Links
+from shadowlane.analysis.experiments.sides import KINDS
 from shadowlane.analysis.experiments.study import Study
-from shadowlane.analysis.frames import batches, hashed, lost_records
+from shadowlane.analysis.frames import batches, hashed, lost_records, no_rows
 from shadowlane.core.records import Routing
 from shadowlane.core.sql import progress
 from shadowlane.core.sql.analysis_tables import outcomes
 from shadowlane.core.sql.tables import exposures, pins, turns
 
 _ROUTING = pl.Enum(get_args(Routing))
-_KIND = pl.Enum(["turn", "trace", "thread", "user"])
+_KIND = pl.Enum(KINDS)
+# Each takes about a second to read.
+_STEP_TURNS, _STEP_OUTCOMES = 200_000, 400_000
+_TURN = (
+    *turns.c["id", "trace_id", "thread", "user", "unit", "routing", "failure"],
+    *turns.c["started_at", "ended_at", "thread_started_at", "latency_ms", "first_byte_ms", "cost"],
+    (cast(turns.c.input_tokens, Double) + turns.c.output_tokens).label("tokens"),
+    *turns.c["tool_calls", "tool_errors", "incidents"],
+)
+_OUTCOME = outcomes.c["seq", "metric", "subject_kind", "subject", "value", "at", "probability", "scorer"]
 
 
 class Reader:
     """Reads an experiment's rows, and those of its agent that can serve as history or match an outcome."""
 
     def __init__(self, name: str, study: Study) -> None:
-        self.links = Links(study)
         self._name = name
-        self._stored_through = -math.inf
-        self._turn_seq = self._outcome_seq = -1
+        self._own = turns.c.experiment == name
+        self._turns = select(case((self._own, 1), else_=0).label("own"), *_TURN)
+        no_outcomes = _outcome_columns(no_rows(select(*_OUTCOME)), study)
+        self.links = Links(study, _turn_columns(no_rows(self._turns)), no_outcomes)
+        self._exposures_through = -math.inf
+        self._seq = {turns: -1, outcomes: -1}
+        self._is_behind = False
 
-    def read(self, connection: Connection, study: Study) -> Evidence:
-        """Needs one snapshot of the database throughout."""
+    def read(self, connection: Connection) -> Evidence | None:
+        """Needs one snapshot of the database throughout. None after a step that has not reached its end."""
+        study, was_behind = self.links.study, self._is_behind
         stored_through = progress.stored_through(connection)
-        changed = [
-            self._read_exposures(connection, study),
-            self._read_turns(connection, study),
-            self._read_outcomes(connection, study),
-            self._resolve_aliases(connection),
-        ]
-        if any(changed):
+        stored_through = -math.inf if stored_through is None else stored_through
+        if not was_behind:
+            self._read_exposures(connection, study, stored_through)
+        outcome_seq = self._seq[outcomes]
+        self._is_behind = not (self._read_turns(connection, study) and self._read_outcomes(connection, study))
+        if self._is_behind:
+            self._resolve_aliases(connection, outcome_seq)
+            return None
+        if was_behind:
+            self._read_exposures(connection, study, stored_through)
             self.links.settle()
-        self._stored_through = -math.inf if stored_through is None else stored_through
-        lost = lost_records(connection, study.run.started_at, study.run.ended_at)
-        interrupted = progress.interrupted_turns(connection, study.run.started_at, study.ended_at)
+        self._resolve_aliases(connection, -1)
         return replace(
             self.links.evidence(),
-            lost_records=lost,
-            interrupted_turns=interrupted,
+            lost_records=lost_records(connection, study.run.started_at, study.run.ended_at),
+            interrupted_turns=progress.interrupted_turns(connection, study.run.started_at, study.ended_at),
             unaccounted_workers=progress.unaccounted_workers(
                 connection, study.run.started_at, study.ended_at
             ),
-            stored_through=self._stored_through,
+            stored_through=stored_through,
         )
 
-    def _read_exposures(self, connection: Connection, study: Study) -> bool:
+    def _read_exposures(self, connection: Connection, study: Study, stored_through: float) -> None:
         ours, known = exposures.c.experiment == self._name, self.links.units.size
         total = connection.scalar(select(func.count()).select_from(exposures).where(ours))
         query = select(*exposures.c["unit", "arm", "at", "attributes"]).where(ours)
-        query = query.order_by(*exposures.c["at", "unit"])
         # Exposures have no order of storing, but those before the last watermark are all here already.
         # The count shows if that ever fails, and then all are read again.
-        for attempt in [query.where(exposures.c.at >= self._stored_through), query] if known else [query]:
-            if known and self.links.units.size == total:
+        for attempt in [query.where(exposures.c.at >= self._exposures_through), query] if known else [query]:
+            if self.links.units.size == total:
                 break
-            for frame in batches(connection, attempt):
-                self.links.add_exposures(_exposure_columns(frame, study))
-        return self.links.units.size > known
+            found = pl.concat(_exposure_columns(frame, study) for frame in batches(connection, attempt))
+            self.links.add_exposures(found.sort("exposed_at", "id"))  # SQL would take far longer to sort them
+        self._exposures_through = stored_through
 
     def _read_turns(self, connection: Connection, study: Study) -> bool:
-        first, self._turn_seq = self._turn_seq + 1, connection.scalar(select(func.max(turns.c.seq))) or 0
-        if first > self._turn_seq:
-            return False
-        own: ColumnElement[bool] = turns.c.experiment == self._name
-        around = turns.c.ended_at >= _history_starts(study)
-        if study.run.ended_at is not None:  # outcomes are still awaited, and may name later turns
-            around = and_(around, turns.c.started_at <= study.run.ended_at + study.maturing_time)
-        query = select(
-            case((own, 1), else_=0).label("own"),
-            *turns.c["id", "trace_id", "thread", "user", "unit", "routing", "failure"],
-            *turns.c["started_at", "ended_at", "thread_started_at", "latency_ms", "first_byte_ms", "cost"],
-            (cast(turns.c.input_tokens, Double) + turns.c.output_tokens).label("tokens"),
-            *turns.c["tool_calls", "tool_errors", "incidents"],
-        ).where(turns.c.seq.between(first, self._turn_seq), turns.c.agent == study.run.spec.agent)
-        query = query.where(turns.c.routing != "qa", or_(own, around)).order_by(turns.c.seq)
-        for frame in batches(connection, query):
-            self.links.add_turns(_turn_columns(frame))
-        return True
+        first, last, is_all = self._next_rows(connection, turns, _STEP_TURNS)
+        if first <= last:
+            around = turns.c.ended_at >= _history_starts(study)
+            if study.run.ended_at is not None:  # outcomes are still awaited, and may name later turns
+                around = and_(around, turns.c.started_at <= study.run.ended_at + study.maturing_time)
+            query = self._turns.where(turns.c.seq.between(first, last), turns.c.agent == study.run.spec.agent)
+            query = query.where(turns.c.routing != "qa", or_(self._own, around)).order_by(turns.c.seq)
+            for frame in batches(connection, query):
+                self.links.add_turns(_turn_columns(frame))
+        self.links.settle()
+        return is_all
 
     def _read_outcomes(self, connection: Connection, study: Study) -> bool:
-        first = self._outcome_seq + 1
-        self._outcome_seq = connection.scalar(select(func.max(outcomes.c.seq))) or 0
-        if first > self._outcome_seq:
-            return False
-        query = select(
-            *outcomes.c["seq", "metric", "subject_kind", "subject", "value", "at", "probability", "scorer"],
-            pins.c.thread,
-        ).select_from(outcomes.outerjoin(pins, _names_pin()))
-        # Joining the text keeps SQLite off the index of ids, which would walk all of the agent's outcomes.
-        agent = outcomes.c.agent.concat("") == study.run.spec.agent
-        query = query.where(outcomes.c.seq.between(first, self._outcome_seq), agent)
-        query = query.where(outcomes.c.at >= _history_starts(study), outcomes.c.metric.in_(study.run.metrics))
-        for frame in batches(connection, query):
-            self.links.add_outcomes(_outcome_columns(frame, study))
-        return True
+        first, last, is_all = self._next_rows(connection, outcomes, _STEP_OUTCOMES)
+        if first <= last:
+            # Joining the text keeps SQLite off the index of ids, which would walk all of the agent's outcomes.
+            agent = outcomes.c.agent.concat("") == study.run.spec.agent
+            query = select(*_OUTCOME).where(outcomes.c.seq.between(first, last), agent)
+            query = query.where(
+                outcomes.c.at >= _history_starts(study), outcomes.c.metric.in_(study.run.metrics)
+            )
+            frames = (_outcome_columns(frame, study) for frame in batches(connection, query))
+            self.links.add_outcomes(pl.concat(frames))  # together, since matching them scans every turn
+        return is_all
 
-    def _resolve_aliases(self, connection: Connection) -> bool:
-        """An outcome may name a thread by an alias whose pin is stored only later."""
-        waiting = self.links.waiting_outcomes.filter("unpinned")["seq"]
-        query = select(outcomes.c.seq, pins.c.thread).select_from(outcomes.join(pins, _names_pin()))
-        frames = [
-            frame
+    def _next_rows(self, connection: Connection, table: Table, most: int) -> tuple[int, int, bool]:
+        """The first and the last number, and whether they reach the table's end."""
+        first, end = self._seq[table] + 1, connection.scalar(select(func.max(table.c.seq))) or -1
+        self._seq[table] = min(end, first + most - 1)
+        return first, self._seq[table], self._seq[table] == end
+
+    def _resolve_aliases(self, connection: Connection, after_seq: int) -> None:
+        """An outcome may name a thread by an alias, whose pin may be stored only later."""
+        waiting = self.links.possible_aliases(after_seq)
+        if waiting.is_empty():
+            return
+        same_key = and_(pins.c.agent == outcomes.c.agent, pins.c.key == outcomes.c.subject)
+        query = select(outcomes.c.seq, pins.c.thread).select_from(outcomes.join(pins, same_key))
+        threads = pl.concat(
+            frame.select("seq", subject=hashed("thread"))
             for start in range(0, len(waiting), 10_000)
             for frame in batches(connection, query.where(outcomes.c.seq.in_(waiting.slice(start, 10_000))))
-            if frame.height
-        ]
-        if frames:
-            self.links.resolve_aliases(
-                pl.concat(frames).select("seq", subject=hashed("thread"), unpinned=False)
-            )
-        return bool(frames)
+        )
+        self.links.resolve_aliases(threads)
 
 
 def has_units(connection: Connection, name: str) -> bool:
@@ -146,28 +153,9 @@ def _history_starts(study: Study) -> float:
     return study.run.started_at - study.plan.history
 
 
-def _names_pin() -> ColumnElement[bool]:
-    same_key = and_(pins.c.agent == outcomes.c.agent, pins.c.key == outcomes.c.subject)
-    return and_(outcomes.c.subject_kind == "thread", same_key)
-
-
 def _exposure_columns(frame: pl.DataFrame, study: Study) -> pl.DataFrame:
-    codes = {arm: index for index, arm in enumerate(study.arms)}
-    attributes = [msgspec.json.decode(text) for text in frame["attributes"]]
-    names = study.run.spec.slices
-    return frame.select(
-        *(
-            pl.Series(ATTRIBUTE_PREFIX + name, [_label(each.get(name)) for each in attributes], pl.String)
-            for name in ({name for each in attributes for name in each} if names is None else names)
-        ),
-        id=hashed("unit"),
-        arm=pl.col("arm").replace_strict(codes, return_dtype=pl.Int16),
-        exposed_at="at",
-    )
-
-
-def _label(value: object) -> str | None:
-    return value if value is None or isinstance(value, str) else msgspec.json.encode(value).decode()
+    arm = pl.col("arm").cast(pl.Enum(study.arms)).to_physical()
+    return frame.select("attributes", id=hashed("unit"), arm=arm, exposed_at="at")
 
 
 def _turn_columns(frame: pl.DataFrame) -> pl.DataFrame:
@@ -209,8 +197,8 @@ def _outcome_columns(frame: pl.DataFrame, study: Study) -> pl.DataFrame:
         "at",
         metric=pl.col("metric").cast(pl.Enum(list(study.run.metrics))),
         kind=pl.col("subject_kind").cast(_KIND),
-        subject=hashed("thread", "subject"),
-        unpinned=(pl.col("subject_kind") == "thread") & pl.col("thread").is_null(),
+        subject=hashed("subject"),
+        maybe_alias=pl.col("subject_kind") == "thread",
         value=pl.col("value").fill_null(math.nan),
         weight=1 / pl.col("probability").fill_null(1),
         other_scorer=scorer.ne_missing(pl.col("scorer")),

@@ -14,6 +14,7 @@ from shadowlane.analysis.experiments.study import Study
 from shadowlane.analysis.experiments.tally import Tally
 from shadowlane.analysis.experiments.verdict import Decision
 from shadowlane.analysis.experiments.wording import change, listing
+from shadowlane.analysis.stats.counting import sum_by
 
 
 def build_readout(
@@ -68,7 +69,12 @@ def build_readout(
 
 
 def _arm_rows(study: Study, evidence: Evidence, decision: Decision, now: float) -> dict[str, model.ArmRow]:
-    arm_of_turn = evidence.arm[evidence.during.turns.unit]
+    during = evidence.during
+    turns = sum_by(evidence.arm, len(study.arms), during.so_far.of_units["turns"])
+    if during.so_far.turns is not None:  # those after the end were served too
+        turns += sum_by(
+            evidence.arm[during.thread_unit[during.turns.thread[~during.so_far.turns]]], len(study.arms)
+        )
     arm_of_matured = evidence.arm[matured_by(study, evidence, min(now, study.ended_at))]
     verdicts = {
         each.arm: each.verdict if decision.cause == "looks" else "withheld" for each in decision.standings
@@ -81,7 +87,7 @@ def _arm_rows(study: Study, evidence: Evidence, decision: Decision, now: float) 
             version=arm.version,
             share=arm.weight / sum(study.weights),
             units=decision.checks.units[index],
-            turns=int(np.count_nonzero(arm_of_turn == index)),
+            turns=int(turns[index]),
             matured_units=int(np.count_nonzero(arm_of_matured == index)),
             verdict=verdicts.get(name),
         )

@@ -1,18 +1,21 @@
 """The way in: readouts, the monitor and forecasts.
 
 Call these from a process that lives on. It keeps what it has read of each experiment, and then reads only
-what is new.
+what is new. A long reading goes in steps, so that it holds up nothing else: the monitor returns None after
+each, and the others raise `StillReading`.
 """
 
 import threading
 import time
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from sqlalchemy import Engine
 
 from shadowlane.analysis.experiments import projection, sentences
 from shadowlane.analysis.experiments.evidence import Attribute, Evidence, no_evidence
-from shadowlane.analysis.experiments.finding import Finding
+from shadowlane.analysis.experiments.finding import Finding, StillReading
 from shadowlane.analysis.experiments.ledger import Ledger, PlanSize
 from shadowlane.analysis.experiments.ledger_store import load_ledger, store_ledger
 from shadowlane.analysis.experiments.linking import Links
@@ -29,19 +32,37 @@ from shadowlane.core.sql.erasing import erasures
 
 # The monitor keeps running experiments fresh, so it is those that have ended that age out.
 _KEPT_SECONDS = 900
-_readers: dict[tuple[object, ...], tuple[Reader, float]] = {}
-_lock = threading.Lock()
 
 
+class _Kept(NamedTuple):
+    reader: Reader
+    erasures: int
+    used_at: float
+
+    def is_stale(self, erasures: int) -> bool:
+        return erasures != self.erasures or self.used_at < time.monotonic() - _KEPT_SECONDS
+
+
+_readers: dict[tuple[object, ...], _Kept] = {}
+_lock = threading.RLock()
+
+
+@contextmanager
+def _alone() -> Iterator[None]:
+    """Evidence holds only until the next reading."""
+    with _lock:
+        yield
+
+
+@_alone()
 def readout(engine: Engine, name: str, run: ExperimentRun, now: float) -> dict[str, Any]:
     """Stores nothing and takes no look."""
     study = _study(run, now)
     evidence, ledger, quality = no_evidence(run.metrics), Ledger(), DataQuality()
     attributes: dict[str, Attribute] = {}
     if run.state != "draft":
-        with _lock:
-            evidence, ledger, links = _read(engine, name, study)
-            quality, attributes = data_quality(study, links, evidence), links.attributes()
+        evidence, ledger, links = _read(engine, name, study)
+        quality, attributes = data_quality(study, links, evidence), links.attributes.sliced()
     planned = planned_size(study)
     decision = decide(study, planned, evidence, ledger)
     progress = _progress(engine, study, planned, evidence, ledger, now)
@@ -49,13 +70,16 @@ def readout(engine: Engine, name: str, run: ExperimentRun, now: float) -> dict[s
     return report.model_copy(update={"timeline": timeline(engine, name, run)}).model_dump(mode="json")
 
 
-def monitor(engine: Engine, name: str, run: ExperimentRun, now: float) -> Finding:
+@_alone()
+def monitor(engine: Engine, name: str, run: ExperimentRun, now: float) -> Finding | None:
     """Takes the looks that are due, and stores them with any alarm."""
     study = Study(run)
     planned = planned_size(study)
     while True:
-        with _lock:
+        try:
             evidence, ledger, _ = _read(engine, name, study)
+        except StillReading:
+            return None
         decision = advance(study, planned, evidence, ledger, now)
         if store_ledger(engine, name, run, ledger, decision.ledger, now):
             break
@@ -74,21 +98,15 @@ def monitor(engine: Engine, name: str, run: ExperimentRun, now: float) -> Findin
     )
 
 
+@_alone()
 def forecast(engine: Engine, name: str, run: ExperimentRun, now: float) -> dict[str, Any]:
     """The plan's size and its expected end."""
     study, evidence, ledger = _study(run, now), no_evidence(run.metrics), Ledger()
     with engine.connect() as connection:
         resumed = has_units(connection, name)
     if resumed:  # a first start is answered without loading the agent's history
-        with _lock:
-            evidence, ledger, _ = _read(engine, name, study)
+        evidence, ledger, _ = _read(engine, name, study)
     return _progress(engine, study, planned_size(study), evidence, ledger, now).model_dump(mode="json")
-
-
-def forget_rows() -> None:
-    """The next reading starts afresh, as in a new process."""
-    with _lock:
-        _readers.clear()
 
 
 def _study(run: ExperimentRun, now: float) -> Study:
@@ -97,16 +115,18 @@ def _study(run: ExperimentRun, now: float) -> Study:
 
 def _read(engine: Engine, name: str, study: Study) -> tuple[Evidence, Ledger, Links]:
     with engine.connect() as connection:
-        key = engine.url, name, study.run.started_at, erasures(connection)
-    # Taken out while it reads, so that a failure leaves nothing half read behind.
-    reader, _ = _readers.pop(key, None) or (Reader(name, study), 0)
-    for other, (_, used_at) in list(_readers.items()):
-        if used_at < time.monotonic() - _KEPT_SECONDS:
+        key, erased = (engine.url, name, study.run.started_at), erasures(connection)
+        for other in [other for other, kept in _readers.items() if kept.is_stale(erased)]:
             del _readers[other]
-    with engine.connect() as connection:
-        evidence, ledger = reader.read(connection, study), load_ledger(connection, name)
-    _readers[key] = reader, time.monotonic()
-    return evidence, ledger, reader.links
+        # Taken out while it reads, so that a failure leaves nothing half read behind.
+        reader = _readers.pop(key).reader if key in _readers else None
+        if not (reader and reader.links.learn_end(study)):
+            reader = Reader(name, study)
+        evidence = reader.read(connection)
+        _readers[key] = _Kept(reader, erased, time.monotonic())
+        if evidence is None:
+            raise StillReading
+        return evidence, load_ledger(connection, name), reader.links
 
 
 def _progress(

@@ -38,7 +38,7 @@ def settled_size(study: Study, planned: PlanSize, matured: Tally) -> PlanSize:
         return planned
     everyone = np.concatenate(matured.arms)
     size = _size(
-        study, [_blind_target(study, each, matured.summary(each, everyone)) for each in study.tested]
+        study, [_blind_target(study, each, *matured.summaries(each, [everyone])) for each in study.tested]
     )
     if size.max_units > planned.max_units:
         return replace(size, source="re-estimated")

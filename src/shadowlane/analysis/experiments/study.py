@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
+
 from shadowlane.analysis.experiments.evidence import Bools, Floats
 from shadowlane.core.config.experiments import BUILT_IN_METRICS, BUILT_IN_PERCENTILES, Metric, Plan, is_rate
 from shadowlane.core.control import ExperimentRun
@@ -98,7 +100,14 @@ class Study:
     def counts_for_looks(self, exposed_at: Floats, thread_started_at: Floats, ended_at: Floats) -> Bools:
         """Of turns: the thread began in its unit's window, and the turn ended before the unit matured."""
         in_window = thread_started_at <= exposed_at + self.plan.window
-        return in_window & (ended_at <= exposed_at + self.maturing_time)
+        return in_window & self.in_time(exposed_at, ended_at)
+
+    def in_time(self, exposed_at: Floats, at: Floats) -> Bools:
+        return at <= exposed_at + self.maturing_time
+
+    def capped(self, metric: str, values: Floats) -> Floats:
+        cap = self.run.spec.caps.get(metric)
+        return values if cap is None else np.minimum(values, cap, dtype=float)
 
     def alpha(self, measure: Measure) -> float:
         """One-sided, for one candidate."""

@@ -21,6 +21,7 @@ _Row = TypeVar("_Row", model.MetricRow, model.SliceRow)
 
 
 def metric_rows(study: Study, tally: Tally, ledger: Ledger) -> list[model.MetricRow]:
+    tally.prepare(study.measures.values())
     rows = [
         _metric_row(study, ledger, measure, arm, tally.by_arm(measure)[0], tally.by_arm(measure)[index])
         for measure in study.measures.values()
@@ -121,9 +122,9 @@ def _slices(study: Study, attributes: dict[str, Attribute], tally: Tally) -> Ite
     for name, attribute in attributes.items():
         labels = [attribute.label_of_unit[arm] for arm in tally.arms]
         for code, label in enumerate(attribute.labels):
-            arms = [arm[of_arm == code] for arm, of_arm in zip(tally.arms, labels, strict=True)]
+            arms = [arm.compress(of_arm == code) for arm, of_arm in zip(tally.arms, labels, strict=True)]
             for measure in measures:
-                control, *candidates = (tally.summary(measure, arm) for arm in arms)
+                control, *candidates = tally.summaries(measure, arms)
                 for arm, candidate in zip(study.candidates, candidates, strict=True):
                     seen = _slice_comparison(measure, arm, control, candidate)
                     yield model.SliceRow(

@@ -1,10 +1,12 @@
 """Reduces units to each arm's sufficient statistics."""
 
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
-from shadowlane.analysis.experiments.evidence import Bools, Evidence, Floats, Ints
+from shadowlane.analysis.experiments.evidence import Bools, Evidence, Ints
 from shadowlane.analysis.experiments.measuring import Measured, View, past_of
 from shadowlane.analysis.experiments.study import Measure, Study
 from shadowlane.analysis.stats.missing import mean_bounds
@@ -33,62 +35,48 @@ class Summary:
 
 
 class Tally:
-    """The chosen units, seen through one view. Each metric is measured once."""
+    """The chosen units, seen through one view. Each metric is summed up once."""
 
     def __init__(self, study: Study, evidence: Evidence, view: View, chosen: Bools) -> None:
         self.arms = [np.flatnonzero(chosen & (evidence.arm == arm)) for arm in range(len(study.arms))]
         self.units = tuple(len(arm) for arm in self.arms)
         self._view, self._past = view, past_of(study, evidence)
-        self._measured: dict[str, Measured] = {}
-        self._measured_past: dict[str, Measured] = {}
         self._by_arm: dict[str, tuple[Summary, ...]] = {}
 
     def measured(self, name: str) -> Measured:
-        if name not in self._measured:
-            self._measured[name] = self._view.measure(name)
-        return self._measured[name]
+        return self._view.measure(name)
+
+    def prepare(self, measures: Collection[Measure]) -> None:
+        """Percentiles take as long as all the rest, so they are worked out beside it."""
+        with ThreadPoolExecutor(1) as thread:
+            percentiles = thread.map(self.by_arm, [each for each in measures if each.percentile])
+            for measure in measures:
+                if not measure.percentile:
+                    self.by_arm(measure)
+            list(percentiles)
 
     def by_arm(self, measure: Measure) -> tuple[Summary, ...]:
         if measure.name not in self._by_arm and measure.percentile:
             arms = [self._percentiles(measure.name, arm) for arm in self.arms]
             self._by_arm |= {name: tuple(arm[name] for arm in arms) for name in arms[0]}
         elif measure.name not in self._by_arm:
-            self._by_arm[measure.name] = tuple(self.summary(measure, arm) for arm in self.arms)
-            if measure.role == "exploratory":  # nothing else will ask for these large arrays
-                self._measured.pop(measure.name, None)
-                self._measured_past.pop(measure.name, None)
+            self._by_arm[measure.name] = self.summaries(measure, self.arms)
         return self._by_arm[measure.name]
 
-    def summary(self, measure: Measure, units: Ints) -> Summary:
+    def summaries(self, measure: Measure, groups: Sequence[Ints]) -> tuple[Summary, ...]:
         if measure.percentile:
-            return self._percentiles(measure.name, units)[measure.name]
-        measured = self.measured(measure.name)
-        total = measured.total[units]
-        moments = Moments.of(total, measured.count[units], *self._covariate(measure.name, units))
-        if measured.reported is None or measured.due is None:
-            return Summary(moments)
-        reported, due = measured.reported[units], measured.due[units]
-        bounds = None
-        if measure.missing == "unknown" and measured.possible and due.any():
-            sums = float(total.sum()), float(reported.sum()), float(due.sum())
-            bounds = mean_bounds(*sums, Interval(*measured.possible))
-        reporting = min(np.count_nonzero(each[units]) for each in measured.sources or [measured.reported])
-        return Summary(moments, Moments.of(reported, due), int(reporting), bounds)
-
-    def _covariate(self, name: str, units: Ints) -> tuple[Floats, ...]:
-        if self._past is None:
-            return ()
-        if name not in self._measured_past:
-            self._measured_past[name] = self._past.measure(name)
-        past = self._measured_past[name]
-        return past.total[units], past.count[units]
+            return tuple(self._percentiles(measure.name, units)[measure.name] for units in groups)
+        measured, past = self.measured(measure.name), self._past.measure(measure.name) if self._past else None
+        return tuple(_summary(measure, measured, past, units) for units in groups)
 
     def _percentiles(self, name: str, units: Ints) -> dict[str, Summary]:
         """This percentile and the others of the same timing, which share the work of sorting."""
         timing = BUILT_IN_PERCENTILES[name][0]
         wanted = {each: share for each, (of, share) in BUILT_IN_PERCENTILES.items() if of == timing}
         unit, values = self._view.timings(timing, units)
-        counted = Moments(units=len(units), observed_units=int(np.count_nonzero(np.bincount(unit))))
+        counted = Moments(
+            units=len(units), observed_units=int(np.count_nonzero(self._view.known(timing)[units]))
+        )
         return {
             each: Summary(counted, no_quantile=found.reason)
             if isinstance(found, NoResult)
@@ -97,3 +85,21 @@ class Tally:
                 wanted, clustered_quantiles(unit, values, list(wanted.values())), strict=True
             )
         }
+
+
+def _summary(measure: Measure, measured: Measured, past: Measured | None, units: Ints) -> Summary:
+    total, count = measured.total[units].astype(float, copy=False), measured.count[units]
+    moments = Moments.of(total, count, *((past.total[units], past.count[units]) if past else ()))
+    if measured.reported is None or measured.due is None:
+        return Summary(moments)
+    reported, due = (
+        count if each is measured.count else each[units] for each in (measured.reported, measured.due)
+    )
+    bounds = None
+    if measure.missing == "unknown" and measured.possible and due.any():
+        sums = float(total.sum()), float(reported.sum()), float(due.sum())
+        bounds = mean_bounds(*sums, Interval(*measured.possible))
+    reporting = min(
+        np.count_nonzero(each) for each in [each[units] for each in measured.sources] or [reported]
+    )
+    return Summary(moments, Moments.of(reported, due), int(reporting), bounds)

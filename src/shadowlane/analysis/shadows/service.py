@@ -49,11 +49,6 @@ def readout(
     return found.model_copy(update=words).model_dump()
 
 
-def forget_rows() -> None:
-    """Call this after pairs have been changed, which reading would not notice."""
-    _kept.clear()
-
-
 def _usual_baseline(control: Control, run: ShadowRun, seen: set[str]) -> str:
     """The latest one that has pairs. Once the version has shipped, its pairs with itself come last."""
     baselines = control.agents[run.agent].baselines

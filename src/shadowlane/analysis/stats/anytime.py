@@ -7,12 +7,8 @@ for rare events: it is exact from the first unit.
 import math
 from functools import lru_cache
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from shadowlane.analysis.stats.effects import effect
-from shadowlane.analysis.stats.moments import Floats, Moments
-from shadowlane.analysis.stats.results import Interval, NoResult
+from shadowlane.analysis.stats.moments import Moments
+from shadowlane.analysis.stats.results import NoResult
 
 BURN_IN_UNITS = 100
 MAX_SKEW = 0.15
@@ -29,18 +25,6 @@ def sequence_boundary(units: float, alpha: float, tuned_units: float = DEFAULT_T
     evidence = -2 * math.log(2 * alpha)
     precision = units * (evidence + math.log1p(evidence)) / tuned_units
     return math.sqrt(2 * (1 + 1 / precision) * math.log1p(math.sqrt(1 + precision) / (2 * alpha)))
-
-
-def confidence_sequence(
-    control: Moments, candidate: Moments, alpha: float = 0.025, tuned_units: float = DEFAULT_TUNED_UNITS
-) -> Interval | NoResult:
-    """For candidate minus control. Each end is ever wrong with chance `alpha`."""
-    result = effect(control, candidate)
-    if isinstance(result, NoResult):
-        return result
-    if waiting := burn_in(control, candidate):
-        return waiting
-    return result.absolute.interval_at(sequence_boundary(control.units + candidate.units, alpha, tuned_units))
 
 
 def burn_in(control: Moments, candidate: Moments, direction: int = 0) -> NoResult | None:
@@ -70,9 +54,3 @@ def difference_skewness(control: Moments, candidate: Moments) -> float:
     """
     a, b = 1 / control.units, 1 / candidate.units
     return (control + candidate).ratio_skewness * (b - a) / math.sqrt(a + b)
-
-
-def capped(values: ArrayLike, quantile: float = 0.99) -> Floats:
-    """Values cut off at one of their quantiles. Pass all arms together, so that they share the cap."""
-    array = np.asarray(values, dtype=float)
-    return np.minimum(array, float(np.quantile(array, quantile))) if array.size else array

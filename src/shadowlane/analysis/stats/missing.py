@@ -1,10 +1,7 @@
-"""Outcomes that are missing, and scores that were only sampled."""
+"""Outcomes that are missing."""
 
 import math
 from dataclasses import dataclass
-
-import numpy as np
-from numpy.typing import ArrayLike
 
 from shadowlane.analysis.stats.anytime import DEFAULT_TUNED_UNITS, difference_skewness, sequence_boundary
 from shadowlane.analysis.stats.effects import why_no_comparison
@@ -58,11 +55,3 @@ def mean_bounds(total: float, reported: float, due: float, possible: Interval) -
 def effect_bounds(control: Interval, candidate: Interval) -> Interval:
     """The lowest and highest that candidate minus control can be, from each arm's `mean_bounds`."""
     return Interval(candidate.low - control.high, candidate.high - control.low)
-
-
-def sampled_score_moments(unit_index: ArrayLike, scores: ArrayLike, probabilities: ArrayLike) -> Moments:
-    """From one entry per scored turn: each stands for 1 / p turns, p being its chance of being sampled."""
-    chances = np.asarray(probabilities, dtype=float)
-    if not ((chances > 0) & (chances <= 1)).all():
-        raise ValueError("a sampling probability must be above 0 and at most 1")
-    return Moments.of_rows(unit_index, scores, 1 / chances)

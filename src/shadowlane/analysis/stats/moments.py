@@ -8,16 +8,20 @@ the pivot at the ratio itself. Moments of Y would cancel to noise for values nea
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from shadowlane.analysis.stats.counting import pieces
 
 Floats = NDArray[np.float64]
 
 _RESIDUAL, _DENOMINATOR, _COVARIATE_RESIDUAL, _COVARIATE_DENOMINATOR = range(4)
 # A relative spread below this is what rounding leaves of a constant.
 _ROUNDING = 2e-14
+_BELOW_DIAGONAL = np.tri(4, k=-1, dtype=bool)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,31 +45,30 @@ class Moments:
         covariate_denominator: ArrayLike = 1.0,
     ) -> Self:
         """From one entry per unit. A unit with no history has zero in both covariate arrays."""
-        units, width = np.size(numerator), 2 if covariate is None else 4
+        units = np.size(numerator)
         if not units:
             return cls()
-        columns, squares, padding = np.empty((width, units)), np.zeros((4, 4)), (0.0,) * (4 - width)
-        columns[_RESIDUAL], columns[_DENOMINATOR] = numerator, denominator
-        if covariate is not None:
-            columns[_COVARIATE_RESIDUAL], columns[_COVARIATE_DENOMINATOR] = covariate, covariate_denominator
-        observed, with_history = np.count_nonzero(columns[1]), np.count_nonzero(columns[3:])
+        given = [numerator, denominator, *(() if covariate is None else (covariate, covariate_denominator))]
+        columns = [
+            np.full(units, each, float) if np.ndim(each) == 0 else np.asarray(each, float) for each in given
+        ]
+        padding, squares, cubes = (0.0,) * (4 - len(columns)), np.zeros((4, 4)), np.zeros(4)
         with np.errstate(invalid="ignore", over="ignore"):  # `is_finite` reports these
-            pivots = _ratios(_flat(columns.sum(axis=1)) + padding)
-            for residual in range(0, width, 2):
-                columns[residual] -= pivots[residual // 2] * columns[residual + 1]
-            means = columns.sum(axis=1) / units
-            columns -= means[:, None]
-            squares[:width, :width] = columns @ columns.T
-            cubes = np.square(columns[:2]) @ columns[:2].T
-        return cls(
-            units,
-            int(observed),
-            int(with_history),
-            pivots,
-            _flat(means) + padding,
-            _flat(squares),
-            _flat(cubes),
-        )
+            sums = [float(column.sum()) for column in columns]
+            pivots = _ratios([*sums, *padding])
+            for at in range(0, len(columns), 2):
+                columns[at] = _residuals(columns[at], pivots[at // 2], columns[at + 1])
+                sums[at] = float(columns[at].sum())
+            means = tuple(total / units for total in sums)
+            for part in pieces(units):
+                centred = [column[part] - mean for column, mean in zip(columns, means, strict=True)]
+                # Pair by pair, since a product of matrices this narrow is several times slower.
+                for first, second in combinations_with_replacement(range(len(columns)), 2):
+                    squares[first, second] += centred[first] @ centred[second]
+                cubes += [square @ each for square in map(np.square, centred[:2]) for each in centred[:2]]
+        observed, *with_history = (int(np.count_nonzero(column != 0)) for column in columns[1::2])
+        squares = np.where(_BELOW_DIAGONAL, squares.T, squares)
+        return cls(units, observed, sum(with_history), pivots, means + padding, _flat(squares), _flat(cubes))
 
     @classmethod
     def of_rows(cls, unit_index: ArrayLike, values: ArrayLike, weights: ArrayLike = 1.0) -> Self:
@@ -207,6 +210,11 @@ def _cubes_off_centre(units: int, squares: Floats, cubes: Sequence[float], r: fl
         cubes[2] + 2 * d * rd + r * dd + units * r * d * d,
         cubes[3] + 3 * d * dd + units * d * d * d,
     ]
+
+
+def _residuals(numerators: Floats, pivot: float, denominators: Floats) -> Floats:
+    expected = pivot * denominators
+    return np.subtract(numerators, expected, out=expected)
 
 
 def _ratios(totals: Sequence[float]) -> tuple[float, ...]:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
+from shadowlane.analysis.stats.counting import pieces, sum_by
 from shadowlane.analysis.stats.effects import why_no_mean
 from shadowlane.analysis.stats.moments import Moments
 from shadowlane.analysis.stats.results import Estimate, Interval, NoResult
@@ -36,32 +37,30 @@ class Quantile:
         return self.value - low, high - self.value
 
 
-def clustered_quantile(
-    unit_index: ArrayLike, values: ArrayLike, quantile: float, level: float = 0.95
-) -> Quantile | NoResult:
-    """From one entry per observation. `unit_index` numbers the units from zero."""
-    return clustered_quantiles(unit_index, values, [quantile], level)[0]
-
-
 def clustered_quantiles(
     unit_index: ArrayLike, values: ArrayLike, quantiles: Sequence[float], level: float = 0.95
 ) -> list[Quantile | NoResult]:
-    """Several quantiles for the price of one sort."""
+    """From one entry per observation. `unit_index` numbers the units from zero."""
     if not all(0 < quantile < 1 for quantile in quantiles):
         raise ValueError("a quantile must lie between 0 and 1")
     index, observations = np.asarray(unit_index), np.asarray(values)
     if not observations.size:
         return [NoResult("there are no observations")] * len(quantiles)
-    if not np.isfinite(observations).all():
+    ordered, last = np.sort(observations), observations.size - 1
+    if not np.isfinite(ordered[[0, last]]).all():
         return [NoResult("some values are not finite")] * len(quantiles)
-    ordered, last, counts = np.sort(observations), observations.size - 1, np.bincount(index)
-    present, z = counts > 0, -float(ndtri((1 - level) / 2))
+    units, z = int(index.max()) + 1, -float(ndtri((1 - level) / 2))
+    counts = sum_by(index, units)
+    present = np.flatnonzero(counts > 0)
+    counts = counts[present].astype(float)
 
     def estimate(quantile: float) -> Quantile | NoResult:
         rank, fraction = divmod(quantile * last, 1)
         under, over = ordered[int(rank)], ordered[min(int(rank) + 1, last)]
-        above = np.bincount(index[observations > under], minlength=counts.size)
-        below = Moments.of((counts - above)[present], counts[present])
+        above = np.zeros(units, np.int32)
+        for part in pieces(observations.size):
+            np.add.at(above, index[part].compress(observations[part] > under).astype(np.intp), np.int32(1))
+        below = Moments.of(counts - above[present], counts)
         if problem := why_no_mean(below):
             return problem
         # Ties can hide the variance, so it is never taken as less than that of independent observations.

@@ -115,12 +115,6 @@ def drift_for_power(looks: Sequence[Look], power: float = 0.8) -> float:
     return _drift_with_chance(crossing_chance(tuple(looks)), power, looks)
 
 
-def inflation_factor(looks: Sequence[Look], power: float = 0.8) -> float:
-    """The most units that the design needs, over those of a fixed test with the same alpha and power."""
-    fixed_drift = float(ndtri(power) - ndtri(power_at(looks, 0.0)))
-    return (drift_for_power(looks, power) / fixed_drift) ** 2
-
-
 def expected_information(looks: Sequence[Look], drift: float) -> float:
     """The mean information at which the test ends, if it stops early only for a win."""
     saved = sum(
@@ -128,11 +122,6 @@ def expected_information(looks: Sequence[Look], drift: float) -> float:
         for taken in range(1, len(looks))
     )
     return looks[-1].information - saved
-
-
-def repeated_interval(estimate: Estimate, look: Look) -> Interval:
-    """Each end holds at all looks together, with the design's one-sided alpha."""
-    return estimate.interval_at(look.boundary)
 
 
 def adjusted_estimate(
