@@ -72,9 +72,10 @@ class Overlays:
 
 
 def _scalars(document: Json) -> Iterator[str]:
+    """The outermost first, since ids are usually there."""
     pending = [document]
-    while pending:
-        if isinstance(value := pending.pop(), dict | list):
+    for value in pending:
+        if isinstance(value, (dict, list)):
             pending += value.values() if isinstance(value, dict) else value
         elif not (value is None or isinstance(value, bool) or value == ""):
             yield str(value)
