@@ -54,3 +54,6 @@ def add(engine, numbers, at):
             ("support", f"o{n}", "resolved", "thread", f"thread-{n // 5}", n % 3 % 2) for n in some[::5]
         ]
         store_outcomes(engine, [Outcome(*fields) for fields in resolved])
+    if engine.name == "postgresql":
+        with writing(engine) as connection:
+            connection.exec_driver_sql("ANALYZE")  # as it would by itself within a minute
