@@ -1,9 +1,13 @@
 import json
+import random
+import re
 
 import pytest
 
+from shadowlane.core import redaction
 from shadowlane.core.config.agents import Redaction
 from shadowlane.core.redaction import redacted_json
+from shadowlane.core.sensitive_text import CARD_LIKE, HIDDEN, PATTERNS, is_card, without_sensitive
 
 SECRET = "s3cr3tValue0123456789"
 
@@ -78,3 +82,32 @@ def test_a_failed_redaction_stores_nothing():
 def test_a_long_text_is_redacted_like_a_short_one(secret):
     prose = "So it was. " * 20
     assert redacted(prose + secret) == prose + redacted(secret) != prose + secret
+
+
+PIECES = [
+    *("4111 1111 1111 1111", "4111111111111111", "3782-822463-10005", "123-45-6789", "+49 30 1234567"),
+    *("(415) 555.1234", "ann@example.com", "://u:p@", "/v1:", "%3A", "%2F", "Bearer ", "ba\u017fic ", "eyJ"),
+    *(".", "sk-", "AKIA", "GB82", "WEST", "-----BEGIN PRIVATE KEY-----", "k" * 16, "K" * 16, "é" * 16),
+    *("\uff11\uff12\uff13", "\u0664\u0661", "12", "3456", " ", "-", "/", "a", "”", "\ud83d"),
+    *("token", "note", "=", ": ", '"', "'", "&"),
+]
+
+
+def test_the_clues_never_pass_over_a_match():
+    rng, every_pattern, changed = random.Random(1), re.compile("|".join(PATTERNS)), 0
+    for _ in range(4000):
+        text = "".join(rng.choices(PIECES, k=rng.randint(1, 7)))
+        without_cards = CARD_LIKE.sub(lambda found: HIDDEN if is_card(found[0]) else found[0], text)
+        assert without_sensitive(text) == every_pattern.sub(HIDDEN, without_cards), ascii(text)
+        changed += without_sensitive(text) != text
+    assert changed > 1000
+
+
+def test_named_values_are_found_backwards_as_they_would_be_forwards():
+    rng, found = random.Random(1), 0
+    for _ in range(4000):
+        text = "".join(rng.choices([*PIECES[-7:], "a", " ", ":", "k" * 38], k=rng.randint(3, 12)))
+        forwards = [match.regs for match in redaction._NAMED_VALUE.finditer(text)]
+        assert [match.regs for match in redaction._named_values(text)] == forwards[::-1], text
+        found += len(forwards)
+    assert found > 200

@@ -20,6 +20,7 @@ import msgspec
 
 Json = Any
 _decode = msgspec.json.Decoder().decode
+_dump = json.JSONEncoder(separators=(",", ":")).encode
 _TEST = re.compile(r"([^!=]+)(!?=)(.+)")
 
 
@@ -42,7 +43,15 @@ def parse(data: bytes | str) -> Json:
 
 
 def dump(document: Json) -> bytes:
-    return json.dumps(document, separators=(",", ":")).encode()
+    return _dump(document).encode()
+
+
+def written(document: Json) -> bytes:
+    """Several times quicker than `dump`, but not for passing on: it writes null for a NaN."""
+    try:
+        return msgspec.json.encode(document)
+    except UnicodeEncodeError:  # half an emoji, which only an escape can hold
+        return dump(document)
 
 
 @cache
@@ -120,12 +129,15 @@ def find(document: Json, path: str) -> list[Json]:
     """Every value at `path` that is not null, in document order."""
     # Most paths are plain keys, and most end early. Following those without lists is much faster.
     for key, optional, rest in _route(path):
-        if not key or type(document) is not dict:
+        if key and type(document) is dict:
+            if key in document:
+                document = document[key]
+            elif not optional:
+                return []
+        elif key == "0" and type(document) is list and document:
+            document = document[0]
+        else:
             return [value for value in _walk(document, rest) if value is not None]
-        if key in document:
-            document = document[key]
-        elif not optional:
-            return []
     return [] if document is None else [document]
 
 

@@ -59,6 +59,7 @@ class ClosedRun(NamedTuple):
     """Its deployment made calls that named no open run meanwhile, so `entries` may lack some."""
 
 
+NO_CALLS = ClosedRun([], had_strays=False)
 _DAY = 24 * 3600
 _RUNS = Space("run", Run, _DAY)
 _ENTRIES = Space("tape", Entry, _DAY)

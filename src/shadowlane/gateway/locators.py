@@ -70,8 +70,7 @@ def rewrite(live: Request, copy: Request, locator: Locator, change: Callable[[st
 
 
 def _rewrite_fields(live: Request, copy: Request, path: str, change: Callable[[str, bool], str]) -> Request:
-    live_ids = {clean_id(value) for value in documents.find(live.document, path)} - {None}
-    if not live_ids:
+    if not (live_ids := set(filter(None, map(clean_id, documents.find(live.document, path))))):
         return copy
     document = documents.map_text(copy.document, str)
     for container, key in documents.slots(document, path):

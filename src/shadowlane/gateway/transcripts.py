@@ -97,6 +97,6 @@ def _transcript(watched: Watch, live: LiveTwin, with_content: bool) -> Transcrip
         whole_thread=watched.keeps_thread,
         whole_tape=not live.calls.had_strays,
         samples=documents.dump(samples).decode() if samples else None,
-        bodies=body and documents.dump(body).decode(),
+        bodies=body and documents.written(body).decode(),
         thread_started_at=turn.thread_started_at,
     )

@@ -13,7 +13,7 @@ from shadowlane.core.http.message import origin
 from shadowlane.core.http.relay import add_forwarded_headers, relay, upstream_failure
 from shadowlane.core.http.reply import Refusal, Reply
 from shadowlane.core.records import Turn
-from shadowlane.core.runs import ClosedRun, Run
+from shadowlane.core.runs import NO_CALLS, Run
 from shadowlane.core.runtime import Runtime
 from shadowlane.core.telemetry.spans import Span
 from shadowlane.gateway import overrides, transcripts
@@ -25,8 +25,6 @@ from shadowlane.gateway.live_exchange import TURN_HEADER, LiveExchange
 from shadowlane.gateway.mirror.pairs import LiveTwin
 from shadowlane.gateway.mirror.queue import Mirror
 from shadowlane.gateway.routing import Router
-
-_NO_CALLS = ClosedRun([], had_strays=False)
 
 
 class _RouteOutdated(Exception):
@@ -169,7 +167,7 @@ class Gateway:
         elif exchange.run or exchange.keep_content:
             self._runtime.tasks.spawn("finish a turn", self._finish_with_calls(exchange))
         elif exchange.arrival.kind == "turn":
-            self._record(exchange.record(_NO_CALLS), exchange.span)
+            self._record(exchange.record(NO_CALLS), exchange.span)
 
     def _record(self, turn: Turn, span: Span | None) -> None:
         self._runtime.spool.put(turn)
@@ -185,13 +183,13 @@ class Gateway:
         ending: asyncio.Future[LiveTwin] = asyncio.Future()
         try:
             with self._background.listening(exchange.arrival, run):
-                await self._mirror.offer(exchange.twin(_NO_CALLS)._replace(ending=ending))
+                await self._mirror.offer(exchange.twin(NO_CALLS)._replace(ending=ending))
                 await self._background.follow(exchange.arrival, run)
         finally:
             ending.set_result(await self._recorded(exchange))
 
     async def _recorded(self, exchange: LiveExchange) -> LiveTwin:
-        twin = exchange.twin(await self._runtime.runs.close(exchange.run) if exchange.run else _NO_CALLS)
+        twin = exchange.twin(await self._runtime.runs.close(exchange.run) if exchange.run else NO_CALLS)
         if exchange.arrival.kind == "turn":
             self._record(twin.turn, exchange.span)
         if exchange.watch and exchange.arrival.kind == "turn":

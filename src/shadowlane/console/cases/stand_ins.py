@@ -4,7 +4,7 @@ import re
 
 from shadowlane.core import documents
 from shadowlane.core.documents import Json
-from shadowlane.core.redaction import HIDDEN
+from shadowlane.core.sensitive_text import HIDDEN
 from shadowlane.core.tools.likeness import CUT_ITEMS, GAP
 
 # Each is reserved for examples or tests, so that it is nobody's.

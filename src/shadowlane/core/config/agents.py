@@ -111,6 +111,10 @@ class Redaction(Model):
     patterns: tuple[Annotated[str, AfterValidator(_pattern)], ...] = ()
     """Regular expressions."""
 
+    @cached_property
+    def compiled(self) -> tuple[frozenset[str], tuple[re.Pattern[str], ...]]:
+        return frozenset(map(str.lower, self.fields)), tuple(map(re.compile, self.patterns))
+
 
 class Probe(Model):
     """A harmless turn that makes the agent call a tool."""
@@ -157,6 +161,29 @@ class Agent(Model):
     @cached_property
     def thread_locators(self) -> tuple[Locator, ...]:
         return self.identity.thread or self.profile.identity.thread or ()
+
+    @cached_property
+    def user_names(self) -> frozenset[str]:
+        """Those of the headers, parameters and fields that may hold the user's id."""
+        return frozenset(name for locator in self.user_locators for name in locator.names())
+
+    @cached_property
+    def identity_names(self) -> frozenset[str]:
+        return self.user_names.union(*(locator.names() for locator in self.thread_locators))
+
+    @cached_property
+    def identity_headers(self) -> frozenset[str]:
+        return frozenset(
+            filter(None, (place.header for place in (*self.user_locators, *self.thread_locators)))
+        )
+
+    @cached_property
+    def client_id_locators(self) -> tuple[Locator, ...]:
+        """Where the ids are that the client makes, and in whose place a shadow gets its own."""
+        profile = self.profile
+        return tuple(
+            dict.fromkeys((*self.thread_locators, *(profile.identity.thread or ()), *profile.mirror.renamed))
+        )
 
     @cached_property
     def history_holder(self) -> History:

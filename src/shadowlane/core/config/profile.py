@@ -41,6 +41,10 @@ class Locator(Model):
             raise ValueError(f"{self.header} is a credential and this value is stored; use another header")
         return self
 
+    def names(self) -> list[str]:
+        keys = [key for step in documents.steps(self.json_ or "")[-1:] for key in step.keys]
+        return [name for name in (self.header, self.query, *keys) if name]
+
 
 Locators = Annotated[tuple[Locator, ...], BeforeValidator(one_or_many)]
 

@@ -12,20 +12,16 @@ from shadowlane.core import documents
 from shadowlane.core.config.agents import Redaction
 from shadowlane.core.documents import Json
 from shadowlane.core.http.message import Request, media_type
-from shadowlane.core.redaction import MAX_ITEMS, MAX_TEXT, redacted_json
+from shadowlane.core.redaction import MAX_ITEMS, MAX_TEXT, Unredactable, redacted
 from shadowlane.core.tools.calls import Entry
 from shadowlane.gateway.mirror.effects import Difference
 from shadowlane.gateway.mirror.shortening import shortened
 
 CLIENT = "client"
 """The server of the tools that the client runs."""
-# Characters for each part. Redaction takes about half a millisecond a kilobyte, and live turns wait meanwhile.
+# Characters for each part. Live turns wait while it is redacted.
 ROOM, _LEAST_ROOM = 6000, 300
 _DECODER = json.JSONDecoder()
-
-
-class _Unredactable(Exception):
-    pass
 
 
 def described(differences: list[Difference], rules: Redaction) -> list[dict[str, Json]]:
@@ -43,7 +39,7 @@ def described(differences: list[Difference], rules: Redaction) -> list[dict[str,
             }
             for found in differences[:MAX_ITEMS]
         ]
-    except _Unredactable:
+    except Unredactable:
         return []
 
 
@@ -52,18 +48,18 @@ def bodies(
 ) -> Json:
     """`sides` has each run's answer text and calls, and `room` is for each part. None if a redaction fails."""
     try:
-        return {"request": _redacted(_asked(request), rules, room)} | {
-            side: {
-                "text": text and "\n".join(_redacted(piece, rules, room) for piece in _pieces(text)),
+        kept = {"request": _redacted(_asked(request), rules, room)}
+        for side, (text, entries) in sides.items():
+            kept[side] = {
+                "text": text and _text(text, rules, room),
                 "calls": [
                     _call(entry, rules, _share_of_room(len(entries), room)) for entry in entries[:MAX_ITEMS]
                 ],
                 "calls_cut": len(entries[MAX_ITEMS:]),
             }
-            for side, (text, entries) in sides.items()
-        }
-    except _Unredactable:
+    except Unredactable:
         return None
+    return kept
 
 
 def outline(entry: Entry) -> dict[str, Json]:
@@ -91,9 +87,9 @@ def _call(entry: Entry, rules: Redaction, room: int) -> Json:
 
 def _asked(request: Request) -> Json:
     """Only forms of body in which the redaction can find fields and words."""
+    if (document := request.document) is not None:
+        return document
     kind = media_type(request.headers)
-    if request.document is not None:
-        return request.document
     if "content-encoding" not in request.headers:
         if kind == "application/x-www-form-urlencoded":
             return dict(parse_qsl(request.body.decode("utf-8", "replace")))
@@ -102,8 +98,14 @@ def _asked(request: Request) -> Json:
     return f"[{len(request.body)} bytes of {kind or 'data'}]"
 
 
-def _pieces(text: str) -> list[str]:
+def _text(text: str, rules: Redaction, room: int) -> Json:
     """Where a profile names no text, it is a stream's events end to end. Fields are only found in each alone."""
+    if text[0] != "{":
+        return _redacted(text, rules, room)
+    return "\n".join(_redacted(piece, rules, room) for piece in _pieces(text))
+
+
+def _pieces(text: str) -> list[str]:
     pieces, start = [], 0
     with suppress(ValueError, RecursionError):
         while text.startswith("{", start):
@@ -124,9 +126,6 @@ def _share_of_room(parts: int, room: int = ROOM) -> int:
 
 def _redacted(value: Json, rules: Redaction, room: int = ROOM) -> Json:
     try:
-        text = redacted_json(shortened(value, room), rules, room if room > ROOM else MAX_TEXT)
+        return redacted(shortened(value, room), rules, room if room > ROOM else MAX_TEXT)
     except RecursionError:
-        text = None
-    if text is None:
-        raise _Unredactable
-    return documents.parse(text)
+        raise Unredactable from None

@@ -24,29 +24,34 @@ class Spending:
         self._seeding = asyncio.Lock()
 
     async def has_room(self, shadow: str, budget: Budget) -> bool:
-        await self._seed(shadow)
-        for measure in _MEASURES:
-            cap = getattr(budget, measure)
-            if cap is not None and (await self._shared.get(_SPENT, _key(shadow, measure)) or 0) >= cap:
+        day = _day_of(shadow)
+        if (turns := await self._shared.get(_SPENT, day + "turns")) is None:
+            turns = await self._seed(shadow, day)
+        for measure, cap in ("tokens", budget.tokens), ("cost", budget.cost):
+            if cap is not None and (await self._shared.get(_SPENT, day + measure) or 0) >= cap:
                 return False
-        return True
+        return turns < budget.turns
 
     async def take_turn(self, shadow: str, budget: Budget) -> bool:
         """Turns are taken in advance. Tokens and cost are known only afterwards, so running turns can overshoot."""
         return await self.has_room(shadow, budget) and (
-            await self._shared.increase(_SPENT, _key(shadow, "turns")) <= budget.turns
+            await self._shared.increase(_SPENT, _day_of(shadow) + "turns") <= budget.turns
         )
 
     async def charge(self, pair: Pair) -> None:
-        await self._shared.increase(_SPENT, _key(pair.shadow, "tokens"), pair.charged_tokens)
-        await self._shared.increase(_SPENT, _key(pair.shadow, "cost"), pair.charged_cost)
+        day = _day_of(pair.shadow)
+        await self._shared.increase(_SPENT, day + "tokens", pair.charged_tokens)
+        if pair.charged_cost:
+            await self._shared.increase(_SPENT, day + "cost", pair.charged_cost)
 
-    async def _seed(self, shadow: str) -> None:
+    async def _seed(self, shadow: str, day: str) -> float:
+        """Returns the turns taken."""
         async with self._seeding:
-            if await self._shared.get(_SPENT, _key(shadow, "turns")) is None:
+            if await self._shared.get(_SPENT, day + "turns") is None:
                 stored = await self._runtime.database.run(_stored_today, shadow, within=_SEEDING_SECONDS)
                 for measure, spent in zip(_MEASURES, stored, strict=True):
-                    await self._shared.add(_SPENT, _key(shadow, measure), float(spent or 0))
+                    await self._shared.add(_SPENT, day + measure, float(spent or 0))
+        return await self._shared.get(_SPENT, day + "turns") or 0
 
 
 def _stored_today(engine: Engine, shadow: str) -> tuple[float | None, ...]:
@@ -57,5 +62,6 @@ def _stored_today(engine: Engine, shadow: str) -> tuple[float | None, ...]:
         return tuple(connection.execute(query).one())
 
 
-def _key(shadow: str, measure: str) -> str:
-    return f"{shadow}:{int(time.time() // _DAY)}:{measure}"
+def _day_of(shadow: str) -> str:
+    """The beginning of today's keys."""
+    return f"{shadow}:{int(time.time()) // _DAY}:"

@@ -68,41 +68,47 @@ def paired(
     agent, exchange, answer = live.arrival.agent, shadow.exchange, shadow.exchange.answer
     live_calls = live.calls.entries + client_calls(agent, live.answer)
     shadow_calls = shadow.calls.entries + client_calls(agent, answer)
-    comparison = effects.compare((entry.call for entry in live_calls), (entry.call for entry in shadow_calls))
-    differences = bodies.described(comparison.differences, agent.redact)
-    kinds = [[found[key] for key in ("kind", "server", "tool", "fields")] for found in differences]
     sides = {
         "live": (live.answer.text if live.answer else None, live_calls),
         "shadow": (answer.text if answer else None, shadow_calls),
     }
-    sources = Counter(entry.source for entry in shadow.calls.entries)
     status, reason = _status(live, shadow, diverged, disarmed)
     charged_input, charged_output = _charged_tokens(live, shadow)
-    return replace(
+    pair = replace(
         skipped(name, live, ""),
         status=status,
         reason=reason,
         trace_id=shadow.trace_id,
-        same=comparison.same,
-        extra=comparison.number_of("extra"),
-        missing=comparison.number_of("missing"),
-        different=comparison.number_of("different"),
-        incidents=sources["blocked"],
         failure=exchange.failure,
         latency_ms=exchange.latency_ms,
         tokens=answer.tokens if answer else None,
         cost=exchange.cost,
         charged_tokens=charged_input + charged_output,
         charged_cost=exchange.version.cost(charged_input, charged_output) or 0.0,
+        bodies=_stored(spec.store_bodies and kept_bodies(live, sides)),
+    )
+    if not (live_calls or shadow_calls):
+        return pair
+    comparison = effects.compare((entry.call for entry in live_calls), (entry.call for entry in shadow_calls))
+    differences = bodies.described(comparison.differences, agent.redact)
+    sources = Counter(entry.source for entry in shadow.calls.entries)
+    return replace(
+        pair,
+        same=comparison.same,
+        extra=comparison.number_of("extra"),
+        missing=comparison.number_of("missing"),
+        different=comparison.number_of("different"),
+        incidents=sources["blocked"],
         replayed=sources["replayed"],
         approximate=sources["approximate"],
         simulated=sources["simulated"],
         read_through=sources["read_through"],
         missed=sources["missed"],
-        kinds=_stored(kinds),
+        kinds=_stored(
+            [[found[key] for key in ("kind", "server", "tool", "fields")] for found in differences]
+        ),
         rules=_stored(safety_hits(live, shadow)),
         differences=_stored(differences),
-        bodies=_stored(spec.store_bodies and kept_bodies(live, sides)),
     )
 
 
@@ -130,7 +136,7 @@ def safety_hits(live: LiveTwin, shadow: ShadowTwin) -> list[SafetyHit]:
 
 
 def _stored(document: documents.Json) -> str | None:
-    return documents.dump(document).decode() if document else None
+    return documents.written(document).decode() if document else None
 
 
 def _status(
@@ -154,11 +160,9 @@ def _status(
         return "inconclusive", "live_failed"
     if live.calls.had_strays:
         return "inconclusive", "unattributed_live_call"
-    answers = live.answer, shadow.exchange.answer
-    if any(
-        answer and answer.unreadable for answer in answers
-    ):  # it may hold an error, or calls for the client
-        return "inconclusive", "unreadable_answer"
+    for answer in live.answer, shadow.exchange.answer:
+        if answer and answer.unreadable:  # it may hold an error, or calls for the client
+            return "inconclusive", "unreadable_answer"
     return "compared", None
 
 
@@ -167,8 +171,9 @@ def _charged_tokens(live: LiveTwin, shadow: ShadowTwin) -> tuple[int, int]:
     answer = shadow.exchange.answer
     if shadow.exchange.failure == "unreachable":
         return 0, 0
-    if answer and answer.input_tokens is not None and answer.output_tokens is not None:
-        return answer.input_tokens, answer.output_tokens
+    read, written = answer.tally.totals() if answer else (None, None)
+    if read is not None and written is not None:
+        return read, written
     return len(live.arrival.request.body) // _BYTES_PER_TOKEN, len(
         answer.text if answer else ""
     ) // _BYTES_PER_TOKEN

@@ -6,6 +6,8 @@ import uuid
 from collections.abc import Callable
 from urllib.parse import quote, unquote, unquote_to_bytes
 
+from msgspec import structs
+
 from shadowlane.core import documents
 from shadowlane.core.config.agents import Version
 from shadowlane.core.config.conditions import any_holds
@@ -27,6 +29,8 @@ _FIELD_NAMES = tuple(
 _MAX_FORM_BYTES = 256 * 2**10
 # A shorter id could be an ordinary word or number, so it is replaced only where a locator or a name points.
 _DISTINCTIVE_LENGTH = 8
+_WORTH_SEARCHING = 20
+_NEVER_ESCAPED = re.compile(r"[\w.:@/-]+", re.ASCII)
 
 Ids = dict[str, str | None]
 """The shadow's id for each live one; None where the live run minted one and the shadow did not."""
@@ -73,25 +77,22 @@ def _check_other_body(request: Request, ids: Ids) -> None:
 
 def _with_shadow_ids(arrival: Arrival, request: Request, shadow: str, known: Ids) -> tuple[Request, Ids]:
     live, profile, ids = arrival.request, arrival.agent.profile, dict(known)
-    restated = {
-        clean_id(value) for path in profile.mirror.restated for value in documents.find(live.document, path)
-    }
+    restated: set[str | None] = set()
+    for path in profile.mirror.restated:
+        restated.update(map(clean_id, documents.find(live.document, path)))
 
     def twin(live_id: str, _: bool) -> str:
         return live_id if live_id in restated else _translated(live_id, ids)
 
     def own(live_id: str, is_number: bool) -> str:
-        ids.setdefault(live_id, _own_id(shadow, live_id, is_number or live_id.isdecimal()))
+        if live_id not in ids:
+            ids[live_id] = _own_id(shadow, live_id, is_number or live_id.isdecimal())
         return _translated(live_id, ids)
 
     # Minted ids come first: where one is also the thread's id, a made-up one would name nothing.
     for locator in (*arrival.rule.references, *profile.references, *profile.mirror.needs_twin):
         request = locators.rewrite(live, request, locator, twin)
-    for locator in (
-        *arrival.agent.thread_locators,
-        *(profile.identity.thread or ()),
-        *profile.mirror.renamed,
-    ):
+    for locator in arrival.agent.client_id_locators:
         request = locators.rewrite(live, request, locator, own)
     return _replace_everywhere(request, ids), ids
 
@@ -102,6 +103,8 @@ def shadow_headers(version: Version) -> dict[str, str]:
 
 def with_minted(ids: Ids, live: dict[str, Source], shadow: dict[str, Source]) -> Ids:
     """Pairs the ids that the two answers minted, by where and in what order they appeared."""
+    if not live:
+        return ids
     # A local id, such as `call_1`, may be used again for something else.
     ids = {live_id: twin for live_id, twin in ids.items() if not (live_id in live and live[live_id].local)}
     taken = set(ids.values())
@@ -146,13 +149,25 @@ def _replace_everywhere(request: Request, ids: Ids) -> Request:
                 pieces[place] = quote(changed, safe="")
         return "".join(pieces)
 
-    document, form = request.document, form_of(request)
-    headers = Headers([(name, replace(name, value)) for name, value in request.headers.items()])
-    request = Request(request.method, replace_encoded(request.target), headers, request.body)
-    if form:
-        return with_form(request, replace_encoded(form))
+    document = request.document
+    if not ids.keys().isdisjoint(request.headers.values()):
+        headers = Headers([(name, replace(name, value)) for name, value in request.headers.items()])
+        request = structs.replace(request, headers=headers)
+    if "%" in request.target or _may_hold(request.target.encode("utf-8", "surrogatepass"), ids):
+        request = structs.replace(request, target=replace_encoded(request.target))
+    if document is None:
+        return with_form(request, replace_encoded(form)) if (form := form_of(request)) else request
+    if not _may_hold(documents.written(document), ids):
+        return request
     changed = _map_keys_and_values(document, replace)
     return request if changed == document else request.with_document(changed)
+
+
+def _may_hold(text: bytes, ids: Ids) -> bool:
+    """False only if no id is in `text`, a URL or JSON. Searching for a few is much quicker than taking it apart."""
+    if len(ids) > _WORTH_SEARCHING:
+        return True
+    return any(not _NEVER_ESCAPED.fullmatch(live_id) or live_id.encode() in text for live_id in ids)
 
 
 def _map_keys_and_values(

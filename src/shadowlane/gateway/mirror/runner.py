@@ -8,7 +8,7 @@ from shadowlane.core.config.root import Config
 from shadowlane.core.http.connection import UpstreamError
 from shadowlane.core.http.message import Request, origin
 from shadowlane.core.http.upstream import Upstreams
-from shadowlane.core.runs import ClosedRun, Run, World
+from shadowlane.core.runs import NO_CALLS, ClosedRun, Run, World
 from shadowlane.core.runtime import Runtime
 from shadowlane.core.telemetry.spans import Span
 from shadowlane.gateway.arrivals import rule_for
@@ -40,13 +40,16 @@ async def run_shadow(
     trace_id, token = tracecontext.begin_shadow(request.headers)
     if span := live_span and Span.begin(trace_id, None, live_span.flags):
         span.pass_on(request.headers)
-    run = Run(token, trace_id, "shadow", shadow.agent, shadow.version, turn, shadow=name, world=world)
-    opened = await runtime.runs.open(run, agent)
+    opened, calls = None, NO_CALLS
+    if agent.tool_servers:
+        run = Run(token, trace_id, "shadow", shadow.agent, shadow.version, turn, shadow=name, world=world)
+        opened = await runtime.runs.open(run, agent)
     exchange = Exchange(agent, version, keep_content=True)
     try:
         await converse(runtime.shadow_upstreams, version.shadow_url, request, exchange, shadow.deadline)
     finally:
-        calls = await runtime.runs.close(opened)
+        if opened:
+            calls = await runtime.runs.close(opened)
     return ShadowTwin(trace_id, exchange, calls, span)
 
 

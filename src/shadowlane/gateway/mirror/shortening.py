@@ -35,6 +35,8 @@ def _latest(items: list[Json], room: int) -> list[Json]:
 
 def _shared_out(fields: dict[str, Json], room: int) -> dict[str, Json]:
     """Short fields stay whole, and the long ones share what is left."""
+    if _size(fields) <= room:
+        return fields
     sizes, kept = {key: _size(value) for key, value in fields.items()}, dict[str, Json]()
     if sum(sizes.values()) <= room:
         return fields
@@ -45,4 +47,4 @@ def _shared_out(fields: dict[str, Json], room: int) -> dict[str, Json]:
 
 
 def _size(value: Json) -> int:
-    return len(documents.dump(value))
+    return len(documents.written(value))

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -23,7 +22,7 @@ class Progress(Struct, frozen=True):
     diverged: bool = False
 
 
-class Place(NamedTuple):
+class Place(Struct, frozen=True):
     """A request's position in its thread's shadow."""
 
     key: str

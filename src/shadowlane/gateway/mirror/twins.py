@@ -48,7 +48,8 @@ class Twins:
         shadow = await run_shadow(
             self._runtime, config, name, request, live.turn.id, _world(live, progress, ids), live.span
         )
-        self._bar_if_critical(config, name, live, shadow)
+        if shadow.calls.entries:
+            self._bar_if_critical(config, name, live, shadow)
         disarmed = self._runtime.controller.snapshot.control.shadows[name].state == "disarmed"
         pair = pairs.paired(name, spec, live, shadow, progress.diverged, disarmed)
         if self._runtime.spans and live.span and shadow.span:
