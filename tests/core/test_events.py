@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from shadowlane.core.http.events import Event, EventReader, searches_for
+from shadowlane.core.config.conditions import searches_for
+from shadowlane.core.http.events import Event, EventReader
 from shadowlane.core.http.message import Headers
 
 STREAM = {"content-type": "text/event-stream; charset=utf-8"}

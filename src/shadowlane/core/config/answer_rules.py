@@ -1,10 +1,10 @@
 """The part of a profile that says how to read an answer. Its paths apply to a whole body or to each event."""
 
+import re
 from functools import cached_property
 
 from shadowlane.core.config.base import Model
-from shadowlane.core.config.conditions import Condition, Conditions, Paths, path_words
-from shadowlane.core.http.events import Searches, searches_for
+from shadowlane.core.config.conditions import Condition, Conditions, Paths, path_words, searches_for
 
 
 class Usage(Model):
@@ -83,7 +83,7 @@ class AnswerRules(Model):
     tool_calls: ClientToolCalls | None = None
 
     @cached_property
-    def telltale(self) -> Searches | None:
+    def telltale(self) -> tuple[re.Pattern[bytes], ...] | None:
         """Found in every stream event that could end, fail, count or mint; most events hold only text."""
         conditions = [*self.ends, *self.reopens, *self.errors]
         if self.messages and self.messages.earlier:

@@ -1,7 +1,7 @@
 """Reads a body piece by piece as events: those of a server-sent stream, or the whole body as one."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -16,15 +16,6 @@ Searches = Sequence[re.Pattern[bytes]]
 class Event(Struct, gc=False):
     name: str | None
     data: bytes
-
-
-def searches_for(words: Iterable[str]) -> Searches:
-    """A pattern is quick only if it has one fixed beginning, so there is one for each first letter."""
-    by_first: dict[str, list[str]] = {}
-    for word in sorted(words := set(words)):
-        if not any(other in word for other in words - {word}):
-            by_first.setdefault(word[:1], []).append(re.escape(word))
-    return tuple(re.compile("|".join(alike).encode()) for alike in by_first.values())
 
 
 class EventReader:
