@@ -237,6 +237,7 @@ async def test_real_turns_without_ids_are_caught(clinic, ids, lacking):
     world = await clinic(history="version")
     for sent in (("v", "whole"), ids, ids):
         await world.lane.turn(*sent)
+    await world.lane.rows("turns", 3)  # a turn is recorded once its run has closed, after its answer
     assert f"No {lacking} id was found in 2 of the latest 3" in await only_fault(world.lane, "traffic: ids")
 
 
