@@ -104,7 +104,10 @@ async def rows(stage):
         found, stored = [], 0
         for scale in SCALES:
             await database.run(records.add, range(stored, stored := TURNS * scale), time.time())
-            found.append([each async for each in _times(lane, http, database, stored)])
+            found.append([(work, "ms", ms) async for work, ms in _times(lane, http, database, stored)])
+            analysis = sum(child.memory_info().rss for child in lane.process.children()) / 2**20
+            found[-1] += [("after all that: the serving process", "MB", lane.megabytes())]
+            found[-1] += [("after all that: the analysis", "MB", analysis)]
         await database.close()
-    for (work, small), (_, large) in zip(*found, strict=True):
-        yield work, "ms", small, large
+    for (work, unit, small), (*_, large) in zip(*found, strict=True):
+        yield work, unit, small, large
