@@ -61,6 +61,13 @@ def test_a_cases_trials_are_averaged_first(commands, save):
     assert report["base"]["pass_hat_k"] == pytest.approx({"1": 0.75, "2": (1 / 6 + 1) / 2})
 
 
+def test_a_tiny_suite_claims_no_change_that_a_pass_rate_cannot_make(commands, save):
+    shown = commands.run("compare", save(suite(2, 1, 1)), *SIDES).stdout
+    assert (
+        "4 clusters are too few to reliably detect any change" in shown and "Detectable change: none" in shown
+    )
+
+
 def test_the_size_that_an_underpowered_suite_is_told_to_reach_is_enough(commands, save):
     summary = commands.json("compare", save(suite(20)), *SIDES)["summary"]
     needed = int(summary.removesuffix(".").rpartition(" ")[2])

@@ -5,7 +5,7 @@ import pytest
 
 from shadowlane.analysis.offline import BadInput
 from shadowlane.analysis.offline.columns import Wanted
-from shadowlane.analysis.offline.table import read_table
+from shadowlane.analysis.offline.table import Table, read_table
 
 IDS, SCORES = ["007", "7", "café"], [1.0, 1234.5, None]
 CLEAN = 'id,score,note\n007,1,"a, b"\n7,1234.5,c\ncafé,,d\n'
@@ -137,3 +137,13 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(save, random):
             except BadInput:
                 refused += 1
     assert 100 < refused < 400
+
+
+@pytest.mark.parametrize("ids", [1, 3000, 10**9])
+def test_rows_are_grouped_by_label_however_it_is_spelled(random, ids):
+    numbers = random.integers(ids, size=10_000).tolist()
+    spellings = random.choice(["zoë {}", " zoë {}", "zoe\N{COMBINING DIAERESIS} {}"], len(numbers))
+    cells = [spelling.format(number) for spelling, number in zip(spellings, numbers, strict=True)]
+    groups, labels = Table(pl.DataFrame({"id": cells})).groups("id")
+    assert labels.to_list() == [f"zoë {number}" for number in dict.fromkeys(numbers)]
+    assert labels.gather(groups.of_row).to_list() == [f"zoë {number}" for number in numbers]

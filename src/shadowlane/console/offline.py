@@ -1,6 +1,7 @@
 """The commands that need no server. Each imports its work when it runs, so other commands start quickly."""
 
 import json
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -52,7 +53,7 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Work out the units, days and boundaries that an experiment needs."""
-    with _bad_input_exits_2():
+    with _working():
         options.check(
             alpha=alpha,
             power=power,
@@ -95,7 +96,7 @@ def analyze(
     as_json: AsJson = False,
 ) -> None:
     """Analyse a finished experiment from a file with a row per observation."""
-    with _bad_input_exits_2():
+    with _working():
         options.check(alpha=alpha)
         from shadowlane.analysis.offline.analyze import analyze as analyze_file
         from shadowlane.analysis.offline.analyze_report import render
@@ -141,7 +142,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Compare two versions on the same cases. Exits 1 on a regression, and 2 on bad input."""
-    with _bad_input_exits_2():
+    with _working():
         options.check(alpha=alpha, mde_target=mde_target, pass_at=pass_at)
         from shadowlane.analysis.offline.cases import Layout
         from shadowlane.analysis.offline.compare import compare as compare_file
@@ -155,7 +156,11 @@ def compare(
 
 
 @contextmanager
-def _bad_input_exits_2() -> Iterator[None]:
+def _working() -> Iterator[None]:
+    """Enter it before the numeric libraries are imported. Bad input exits 2."""
+    os.environ.setdefault(
+        "OPENBLAS_NUM_THREADS", "1"
+    )  # its idle threads spin on the cores that read the file
     try:
         yield
     except BadInput as error:

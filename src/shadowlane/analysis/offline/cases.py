@@ -8,6 +8,7 @@ import polars as pl
 
 from shadowlane.analysis.offline import BadInput, listed, quoted
 from shadowlane.analysis.offline.columns import PLACE, Wanted, folded
+from shadowlane.analysis.offline.groups import groups_of
 from shadowlane.analysis.offline.numbers import Decimal
 from shadowlane.analysis.offline.table import Table, read_table
 from shadowlane.analysis.stats.results import Interval
@@ -66,10 +67,14 @@ def read_cases(path: Path, layout: Layout) -> Cases:
     if pass_at is None and p0.any():
         raise BadInput("the scores are not just pass or fail, so P0 cases need --pass-at to say which pass")
 
-    names = table.labels(layout.case) if layout.case else table.frame[PLACE]
-    clusters = table.labels(layout.cluster) if layout.cluster else names
-    trials = trials.with_columns(name=names, cluster=clusters, p0=p0)
+    rows, names = pl.int_range(table.frame.height, eager=True), table.frame[PLACE]
+    if layout.case:
+        cases, names = table.groups(layout.case)
+        rows = pl.Series(cases.of_row)
+    clusters = pl.Series(table.groups(layout.cluster)[0].of_row) if layout.cluster else rows
+    trials = trials.with_columns(name=rows, cluster=clusters, p0=p0)
     frame = by_case(trials, pass_at, layout.lower_is_better, grouped=bool(layout.case))
+    frame = frame.with_columns(name=names.gather(frame["name"]))
     return Cases(frame, scale, is_binary, pass_at is not None, "" if layout.case else f"{table.place_name} ")
 
 
@@ -95,15 +100,15 @@ def by_case(
 def _numbered(labels: pl.Series) -> pl.Series:
     if labels.dtype.is_integer():
         return labels
-    distinct = labels.unique(maintain_order=True)
-    return labels.replace_strict(distinct, pl.int_range(len(distinct), eager=True))
+    return pl.Series(groups_of(labels.hash()).of_row)
 
 
 def _p0_rows(table: Table, layout: Layout) -> pl.Series:
     column = layout.priority or DEFAULT_PRIORITY_COLUMN
     if column not in table.frame.columns:
         return pl.repeat(False, table.frame.height, eager=True)
-    labels = table.labels(column, required=False).fill_null("")
+    rows, labels = table.groups(column, required=False)
+    labels = labels.fill_null("")
     distinct: list[str] = labels.unique().sort().to_list()
     marked = re.compile(re.escape(folded(layout.p0)) + r"(\.?$|[\s:(-])")  # also "P0 - critical"
     matching = [label for label in distinct if marked.match(folded(label))]
@@ -112,4 +117,4 @@ def _p0_rows(table: Table, layout: Layout) -> pl.Series:
             f"no case has {quoted(layout.p0)} in column {quoted(column)}, which holds {listed(distinct)}; "
             "--p0 sets the label"
         )
-    return labels.is_in(matching)
+    return labels.is_in(matching).gather(rows.of_row)

@@ -72,6 +72,7 @@ class Comparison:
     ci: Interval
     p_value: float | None
     mde: float
+    detects_nothing: bool  # `mde` is more than the pass rate could move
     mde_target: float
     alpha: float
     cases: int
@@ -104,7 +105,9 @@ def compare_cases(cases: Cases, mde_target: float, alpha: float, lower_is_better
     unpaired = cases.frame.height - pairs.height
     bounds = _bounds(cases) if unpaired else None
     p0 = _check_p0(cases)
-    verdict, summary = _verdict(result, bounds, p0, mde_target, lower_is_better)
+    # No change in a rate can be larger than its distance from the further of its limits.
+    room = float(max(base.mean(), 1 - base.mean())) if cases.is_binary else math.inf
+    verdict, summary = _verdict(result, bounds, p0, mde_target, lower_is_better, room)
     bootstrap = cluster_bootstrap_interval(cand - base, clusters, level)
     changes = None
     if cases.is_binary:
@@ -121,6 +124,7 @@ def compare_cases(cases: Cases, mde_target: float, alpha: float, lower_is_better
         ci=result.interval,
         p_value=result.p_value,
         mde=result.mde,
+        detects_nothing=result.mde > room,
         mde_target=mde_target,
         alpha=alpha,
         cases=pairs.height,
@@ -136,7 +140,12 @@ def compare_cases(cases: Cases, mde_target: float, alpha: float, lower_is_better
 
 
 def _verdict(
-    result: PairedEffect, bounds: Interval | None, p0: P0Check, target: float, lower_is_better: bool
+    result: PairedEffect,
+    bounds: Interval | None,
+    p0: P0Check,
+    target: float,
+    lower_is_better: bool,
+    room: float,
 ) -> tuple[Verdict, str]:
     gain = result.interval.negated() if lower_is_better else result.interval
     worst_gain = math.inf if bounds is None else -bounds.high if lower_is_better else bounds.low
@@ -152,8 +161,11 @@ def _verdict(
             return "underpowered", unscored
         return "improved", f"Improved: the candidate is better by {abs(result.difference):.3g}."
     if result.mde > target:
+        reach = f"can detect a change of {result.mde:.3g}"
+        if result.mde > room:
+            reach = "are too few to reliably detect any change in the pass rate"
         return "underpowered", (
-            f"Underpowered: {result.clusters:,} clusters can detect a change of {result.mde:.3g}; "
+            f"Underpowered: {result.clusters:,} clusters {reach}; "
             f"detecting {target:g} takes about {result.clusters_needed(target):,}."
         )
     if worst_gain < -target:

@@ -24,9 +24,10 @@ def render(comparison: Comparison, *, with_p0: bool = True) -> str:
 
 
 def _notes(comparison: Comparison, precision: float) -> Iterator[str]:
+    detectable = "none" if comparison.detects_nothing else md.number(comparison.mde, precision)
     yield (
         f"Paired cases: {comparison.cases:,}, in {comparison.clusters:,} clusters. Detectable change: "
-        f"{md.number(comparison.mde, precision)}, against a target of {comparison.mde_target:g}."
+        f"{detectable}, against a target of {comparison.mde_target:g}."
     )
     if comparison.unpaired_cases:
         yield (

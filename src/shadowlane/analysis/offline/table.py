@@ -1,7 +1,7 @@
 """A user's file as columns of labels and numbers. Nothing is guessed: a doubtful cell is an error."""
 
 import codecs
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -10,6 +10,7 @@ import polars as pl
 from shadowlane.analysis.offline import BadInput, listed, quoted
 from shadowlane.analysis.offline.columns import PLACE, Wanted, numbered
 from shadowlane.analysis.offline.csv_files import find_header, read_csv
+from shadowlane.analysis.offline.groups import Groups, groups_of
 from shadowlane.analysis.offline.json_files import read_json
 from shadowlane.analysis.offline.numbers import Decimal, read_as, tidied
 
@@ -19,6 +20,7 @@ _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 # Past this, floats skip whole numbers, and ids stored in them have run together.
 _LARGEST_FLOAT_ID = {pl.Float32: 2**24, pl.Float64: 2**53}
 _LARGEST_VALUE = 1e50  # sums of its cube stay finite
+_MAY_COMPOSE = r"[^\x00-\u02ff]"  # normalising is slow, and changes no text without these
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,26 @@ class Table:
         elif cells.dtype == pl.Binary:
             cells = cells.bin.encode("hex")
         cells = cells.cast(pl.String).str.strip_chars()
-        if cells.str.len_bytes().sum() != cells.str.len_chars().sum():
+        if (
+            cells.str.len_bytes().sum() != cells.str.len_chars().sum()
+            and cells.str.contains(_MAY_COMPOSE).any()
+        ):
             cells = cells.str.normalize("NFC")
         if required:
             self._refuse_any(column, cells.fill_null("") == "", "is empty; fill it in, or delete the row")
         return cells
+
+    def groups(self, column: str, *, required: bool = True) -> tuple[Groups, pl.Series]:
+        """The rows by their labels, and the label of each group. Each spelling is worked out once."""
+        spelled = groups_of(self.frame[column].hash())
+        first = replace(self, frame=self.frame[spelled.first_rows])
+        labels = first.labels(column, required=required)
+        if labels.equals(first.frame[column], check_dtypes=True):
+            return spelled, labels
+        alike = groups_of(labels.hash())
+        return Groups(alike.of_row[spelled.of_row], spelled.first_rows[alike.first_rows]), labels[
+            alike.first_rows
+        ]
 
     def numbers(self, column: str) -> pl.Series:
         """Null where the value is missing."""
@@ -53,10 +70,10 @@ class Table:
             raise BadInput(f"column {quoted(column)} holds {cells.dtype.base_type()} values, not numbers")
         else:
             values = self._parse(column, cells.cast(pl.String))
-        values = values.fill_nan(None)
-        self._refuse_any(
-            column, values.abs() > _LARGEST_VALUE, f"is too large; the limit is {_LARGEST_VALUE:g}"
-        )
+        if values.is_nan().any():
+            values = values.fill_nan(None)
+        too_large = ~values.is_between(-_LARGEST_VALUE, _LARGEST_VALUE)
+        self._refuse_any(column, too_large, f"is too large; the limit is {_LARGEST_VALUE:g}")
         return values
 
     def _parse(self, column: str, cells: pl.Series) -> pl.Series:
@@ -160,7 +177,9 @@ def _read_parquet(path: Path, wanted: Wanted) -> pl.DataFrame:
 
 def _without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
     empty = pl.repeat(True, frame.height, eager=True)
-    for cells in frame.drop(PLACE):
+    for cells in sorted(
+        frame.drop(PLACE), key=lambda cells: cells.dtype == pl.String
+    ):  # text is slowest to test
         empty &= cells.str.strip_chars().fill_null("") == "" if cells.dtype == pl.String else cells.is_null()
         if not empty.any():
             return frame

@@ -1,13 +1,18 @@
 """From a row per observation to a row per randomised unit, arm by arm."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from shadowlane.analysis.offline import BadInput, listed, quoted
 from shadowlane.analysis.offline.columns import folded
 from shadowlane.analysis.offline.table import Table
+from shadowlane.analysis.stats.counting import pieces, sum_by
 from shadowlane.analysis.stats.moments import Floats, Moments
 
 MAX_ARMS = 50
@@ -23,6 +28,9 @@ class Column:
     counts: Floats
     offset: float
     is_binary: bool
+
+    def of(self, units: NDArray[Any]) -> "Column":
+        return replace(self, totals=self.totals[units], counts=self.counts[units])
 
     def moments(self, covariate: "Column | None" = None) -> Moments:
         if covariate is None:
@@ -44,57 +52,53 @@ def units_by_arm(
     table: Table, unit: str, arm: str, columns: Sequence[str]
 ) -> tuple[dict[str, ArmUnits], int]:
     """Also gives the number of units that were left out for being in more than one arm."""
-    arm_labels = table.labels(arm)
-    names = _arm_names(arm_labels, arm)
-    values = [table.numbers(column) for column in columns]
-    binary = [bool(((each == 0) | (each == 1)).all()) for each in values]
-    offsets = [
-        0.0 if is_binary else each[each.is_not_null().arg_max() or 0]
-        for each, is_binary in zip(values, binary, strict=True)
-    ]
-
-    rows = pl.DataFrame(
-        {"unit": table.labels(unit), "arm": arm_labels.cast(pl.Enum(names)).to_physical()}
-        | {str(at): each - offset for at, (each, offset) in enumerate(zip(values, offsets, strict=True))}
-    )
-    units = rows.group_by("unit", maintain_order=True).agg(
-        *(pl.col(str(at)).sum().alias(f"total {at}") for at in range(len(columns))),
-        *(pl.col(str(at)).count().alias(f"count {at}") for at in range(len(columns))),
-        rows=pl.len(),
-        arm=pl.col("arm").min(),
-        last_arm=pl.col("arm").max(),
-    )
-    in_two_arms = units.filter(pl.col("arm") != pl.col("last_arm"))["unit"]
-    if len(in_two_arms) > max(1, MAX_SHARE_IN_TWO_ARMS * units.height):
+    with ThreadPoolExecutor(2) as threads:
+        finding_units = threads.submit(table.groups, unit)
+        arms, arm_labels = table.groups(arm)
+        names = _arm_names(arm_labels, arm)
+        values = [table.numbers(column) for column in columns]
+        units, unit_labels = finding_units.result()
+        size, arm_of = len(units.first_rows), arms.of_row[units.first_rows].astype(np.int8)
+        rows = sum_by(units.of_row, size).astype(float)
+        summing = [threads.submit(_column, units.of_row, rows, each) for each in values]
+        strays = [
+            units.of_row[part][arms.of_row[part] != arm_of.take(units.of_row[part])]
+            for part in pieces(len(units.of_row))
+        ]
+    in_two_arms = np.unique(np.concatenate(strays))
+    if len(in_two_arms) > max(1, MAX_SHARE_IN_TWO_ARMS * size):
+        example = unit_labels[int(in_two_arms[0])]
         raise BadInput(
-            f"{len(in_two_arms):,} of {units.height:,} units, such as {quoted(in_two_arms[0])}, are in more "
+            f"{len(in_two_arms):,} of {size:,} units, such as {quoted(example)}, are in more "
             f"than one arm; --unit must name what was randomised (for the same cases run twice, use compare)"
         )
+    arm_of[in_two_arms] = -1
 
     def arm_units(number: int) -> ArmUnits:
-        own = units.drop("unit").filter(arm=number, last_arm=number).cast(pl.Float64)
+        own = np.flatnonzero(arm_of == number)
         return ArmUnits(
-            own["rows"].to_numpy(),
-            {
-                column: Column(
-                    own[f"total {at}"].to_numpy(), own[f"count {at}"].to_numpy(), offsets[at], binary[at]
-                )
-                for at, column in enumerate(columns)
-            },
+            rows[own], {name: each.result().of(own) for name, each in zip(columns, summing, strict=True)}
         )
 
-    return {name: arm_units(number) for number, name in enumerate(names)}, len(in_two_arms)
+    return {name: arm_units(names.index(name)) for name in sorted(names)}, len(in_two_arms)
 
 
-def _arm_names(labels: pl.Series, column: str) -> list[str]:
-    distinct = labels.unique()
+def _column(unit_of_row: NDArray[Any], rows: Floats, values: pl.Series) -> Column:
+    is_binary = bool(((values == 0) | (values == 1)).all())
+    offset = 0.0 if is_binary else values[values.is_not_null().arg_max() or 0]
+    totals = sum_by(unit_of_row, len(rows), values.fill_null(offset).to_numpy(), offset)
+    missing = sum_by(unit_of_row[values.is_null().arg_true().to_numpy()], len(rows))
+    return Column(totals, rows - missing, offset, is_binary)
+
+
+def _arm_names(distinct: pl.Series, column: str) -> list[str]:
     if len(distinct) > MAX_ARMS:
         raise BadInput(
             f"column {quoted(column)} has {len(distinct):,} different values; the limit is {MAX_ARMS} arms"
         )
-    names: list[str] = distinct.sort().to_list()
+    names: list[str] = distinct.to_list()
     spellings: dict[str, str] = {}
-    for name in names:
+    for name in sorted(names):
         first = spellings.setdefault(folded(name).rstrip("."), name)
         if first != name:
             raise BadInput(
