@@ -31,8 +31,9 @@ def build_readout(
     if run.ended_at is not None:
         closed = evidence.exposed_by(run.ended_at - study.plan.window)
         tally = Tally(study, evidence, View.so_far(study, evidence), closed)
+    with tally.summing_up(study.measures.values()):
+        slices = tables.slice_rows(study, attributes, tally)
     metrics = tables.metric_rows(study, tally, decision.ledger)
-    slices = tables.slice_rows(study, attributes, tally)
     reasons = sentences.reasons(study, evidence, decision, progress, now)
     return model.Readout(
         name=name,

@@ -21,7 +21,6 @@ _Row = TypeVar("_Row", model.MetricRow, model.SliceRow)
 
 
 def metric_rows(study: Study, tally: Tally, ledger: Ledger) -> list[model.MetricRow]:
-    tally.prepare(study.measures.values())
     rows = [
         _metric_row(study, ledger, measure, arm, tally.by_arm(measure)[0], tally.by_arm(measure)[index])
         for measure in study.measures.values()

@@ -1,7 +1,8 @@
 """Reduces units to each arm's sufficient statistics."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,10 +47,12 @@ class Tally:
     def measured(self, name: str) -> Measured:
         return self._view.measure(name)
 
-    def prepare(self, measures: Collection[Measure]) -> None:
-        """Percentiles take as long as all the rest, so they are worked out beside it."""
+    @contextmanager
+    def summing_up(self, measures: Collection[Measure]) -> Iterator[None]:
+        """Percentiles take as long as all the rest, so a thread works them out meanwhile."""
         with ThreadPoolExecutor(1) as thread:
             percentiles = thread.map(self.by_arm, [each for each in measures if each.percentile])
+            yield
             for measure in measures:
                 if not measure.percentile:
                     self.by_arm(measure)
