@@ -18,7 +18,7 @@ from shadowlane.core.sql.database import Database
 
 log = logging.getLogger(__name__)
 MAX_WAITING_BYTES = 2**30
-_SEGMENT_BYTES = 4 * 2**20
+_SEGMENT_BYTES = 2 * 2**20
 
 
 class FileSpool(Spool):

@@ -24,7 +24,7 @@ from shadowlane.core.telemetry.counters import Counters
 from shadowlane.core.telemetry.spans import Spans
 from shadowlane.core.tools.catalogs import Catalogs
 
-_STORE_SECONDS = 0.25
+_FLEET_STORE_SECONDS, _EMBEDDED_STORE_SECONDS = 0.25, 2.0
 _SYNC_SECONDS = 0.5
 _FIRST_FILL_SECONDS = 3
 
@@ -103,12 +103,21 @@ async def open_runtime(controller: Controller, notices: Notices) -> AsyncIterato
         stack.push_async_callback(runtime.close)
         stack.push_async_callback(chores.close)
         await runtime.spool.open()
-        chores.every(lambda: _STORE_SECONDS, "storing records", runtime.spool.tend)
+        chores.every(lambda: _store_seconds(controller), "storing records", runtime.spool.tend)
         chores.every(lambda: 10, "dropping expired state", runtime.shared.drop_expired)
         with suppress(TimeoutError, StoreUnavailable):  # it can serve without, counting threads as degraded
             if not any(controller.store_problems().values()):
                 await asyncio.wait_for(runtime.memory.complete.wait(), _FIRST_FILL_SECONDS)
         yield runtime
+
+
+def _store_seconds(controller: Controller) -> float:
+    """Each round holds up turns for a few milliseconds. Embedded, only the harm check waits for one: readers flush."""
+    if not controller.database.embedded:
+        return _FLEET_STORE_SECONDS
+    return min(
+        _EMBEDDED_STORE_SECONDS, max(controller.file.config.analysis.interval / 5, _FLEET_STORE_SECONDS)
+    )
 
 
 def _embedded(controller: Controller) -> tuple[Spool, Memory, SharedState]:

@@ -5,7 +5,6 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 import msgspec
 
@@ -20,8 +19,10 @@ def batches_in(content: bytes) -> list[Batch]:
     """Leaves out a line that was cut short or can't be read. The gap in the numbers counts it as lost."""
     batches = []
     for line in content.splitlines():
-        with suppress(msgspec.DecodeError):
+        try:
             batches.append(decoder.decode(line))
+        except msgspec.DecodeError:
+            continue
     return batches
 
 

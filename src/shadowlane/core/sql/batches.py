@@ -1,11 +1,12 @@
 """Stores batches of records exactly once, however often they are delivered."""
 
 import logging
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from itertools import chain
+from itertools import chain, count
 from operator import attrgetter
 
 from sqlalchemy import Connection, Dialect, Engine, Table, bindparam
@@ -40,7 +41,8 @@ TABLES: dict[type[Record], Table] = {
 }
 _LATEST_STANDS = (Pin, LiveCall, Catalog, Count)
 # Many rows a statement, since SQLite's driver takes the GIL back for each one and would starve behind a busy loop.
-_STATEMENT_ROWS = (256, 32, 4, 1)
+_STATEMENT_ROWS = (256, 128, 64, 32, 16, 8, 4, 2, 1)
+_ONE_ROW = re.compile(r"(.* VALUES )(.*?)( ON CONFLICT .*)", re.DOTALL)
 _BAD_VALUE = ("22", "54")  # SQLSTATE classes
 _SESSION = session_key("")
 _IS_GUESS = f"({{0}}.routing = 'degraded' AND {{0}}.key NOT LIKE '{_SESSION}%')"
@@ -62,17 +64,19 @@ def store_batches(engine: Engine, batches: Sequence[Batch]) -> None:
     """Each source's batches must come in order. Those that are missing between two are counted as lost."""
     with writing(engine) as connection:
         reached = progress.read(connection, {batch.source for batch in batches})
+        marks = {source: (row.batch, row.records, row.stored_through) for source, row in reached.items()}
         records: list[Record] = []
+        latest: dict[str, Batch] = {}
         for batch in batches:
-            before = reached.get(batch.source, progress.NOTHING)
-            if batch.number <= before.batch:
-                continue
-            if missing := batch.records_before - before.records:
-                records.append(_lost(before.stored_through or batch.through, missing))
-            records += batch.records
-            reached[batch.source] = progress.after(batch)
+            number, made, through = marks.get(batch.source, (0, 0, 0.0))
+            if batch.number > number:
+                if missing := batch.records_before - made:
+                    records.append(_lost(through or batch.through, missing))
+                records += batch.records
+                marks[batch.source] = batch.number, batch.records_before + len(batch.records), batch.through
+                latest[batch.source] = batch
         _store_what_fits(connection, records)
-        progress.write(connection, reached)
+        progress.write(connection, {source: progress.after(batch) for source, batch in latest.items()})
 
 
 def _lost(at: float, n: int) -> Count:
@@ -118,6 +122,7 @@ def store_records(connection: Connection, records: Iterable[Record]) -> None:
 def _statement(
     kind: type[Record], rows: int, dialect: Dialect
 ) -> tuple[str, Callable[[Record], Sequence[object]]]:
+    """The one row's text is repeated, since compiling hundreds would hold the GIL for a tenth of a second."""
     table = TABLES[kind]
     names = [column.name for column in table.columns if column.name in kind.__struct_fields__]
     allowed = f"NOT {_IS_GUESS.format('excluded')} OR {_IS_GUESS.format('pins')}" if kind is Pin else None
@@ -125,5 +130,10 @@ def _statement(
         upsert(dialect, table, allowed)
         if kind in _LATEST_STANDS
         else insert(dialect, table).on_conflict_do_nothing()
-    ).values([{name: bindparam(f"{name}_{row}") for name in names} for row in range(rows)])
-    return str(statement.compile(dialect=dialect)), attrgetter(*names)
+    ).values({name: bindparam(name) for name in names})
+    parts = _ONE_ROW.fullmatch(str(statement.inline().compile(dialect=dialect)))
+    assert parts
+    start, row, end = parts.groups()
+    numbers = count(1)
+    values = re.sub(r"\$\d+", lambda _: f"${next(numbers)}", ", ".join([row] * rows))
+    return start + values + end, attrgetter(*names)

@@ -1,9 +1,10 @@
 """How far each serving process's records have been stored, and what became of those that died."""
 
 from collections.abc import Collection
+from functools import cache
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Engine, func, select
+from sqlalchemy import Connection, Engine, bindparam, func, select
 
 from shadowlane.core.records import Batch
 from shadowlane.core.sql.database import upsert, writing
@@ -20,6 +21,11 @@ class Reached(NamedTuple):
 
 
 NOTHING = Reached(0, 0, 0.0, 0, False)
+# Built once, since that takes longer than running them, and live turns wait meanwhile.
+_OF_SOURCES = select(progress.c.source, *progress.c[Reached._fields]).where(
+    progress.c.source.in_(bindparam("sources", expanding=True))
+)
+_upsert = cache(upsert)
 
 
 def after(batch: Batch) -> Reached:
@@ -28,8 +34,8 @@ def after(batch: Batch) -> Reached:
 
 
 def read(connection: Connection, sources: Collection[str]) -> dict[str, Reached]:
-    query = select(progress.c.source, *progress.c[Reached._fields]).where(progress.c.source.in_(sources))
-    return {source: Reached(*rest) for source, *rest in connection.execute(query)}
+    rows = connection.execute(_OF_SOURCES, {"sources": list(sources)})
+    return {source: Reached(*rest) for source, *rest in rows}
 
 
 def reached_by(engine: Engine, source: str) -> Reached:
@@ -40,7 +46,7 @@ def reached_by(engine: Engine, source: str) -> Reached:
 def write(connection: Connection, reached: dict[str, Reached]) -> None:
     if reached:
         rows = [row._asdict() | {"source": source} for source, row in reached.items()]
-        connection.execute(upsert(connection.dialect, progress), rows)
+        connection.execute(_upsert(connection.dialect, progress), rows)
 
 
 def awaited(engine: Engine) -> dict[str, int]:
