@@ -127,7 +127,8 @@ def simulate(traffic, study, rng):
 
 def as_of(history, now):
     """What had been stored by then."""
-    units, threads = history.exposed_at.searchsorted(now, "right"), len(history.thread_unit)
+    units = history.exposed_at.searchsorted(now, "right")
+    threads = history.thread_unit.searchsorted(units)
 
     def activity(turns, values):
         def counted(rows):
@@ -138,7 +139,7 @@ def as_of(history, now):
             of_threads = _WhenAsked(lambda name: sums(turns.thread, threads, name) > 0)
             return Counted(rows, _WhenAsked(lambda name: sums(turns.unit, units, name)), of_threads)
 
-        return Activity(turns, history.thread_unit, values, counted(None), counted(turns.in_plan))
+        return Activity(turns, history.thread_unit[:threads], values, counted(None), counted(turns.in_plan))
 
     turns = _first(history.turns, history.turns.started_at.searchsorted(now - 1))
     values = {name: _first(each, each.at.searchsorted(now)) for name, each in history.values.items()}

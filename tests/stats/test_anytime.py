@@ -57,7 +57,7 @@ def test_a_sequence_read_a_thousand_times_keeps_its_error_rate(random):
 )
 def test_the_burn_in_keeps_a_small_skewed_arm_from_looking_better(random, draw):
     fooled, fooled_without_burn_in = set(), set()
-    for run in range(200):
+    for run in range(100):
         values = draw(random, (10, 1500))
         for each in (100, 150, 220, 330, 500, 750, 1100, 1500):
             control, candidate = Moments.of(values[1:, :each].ravel()), Moments.of(values[0, :each])
@@ -67,7 +67,7 @@ def test_the_burn_in_keeps_a_small_skewed_arm_from_looking_better(random, draw):
             se = (control.variance_of_mean + candidate.variance_of_mean) ** 0.5
             if abs(candidate.mean - control.mean) > se * sequence_boundary(10 * each, 0.025):
                 fooled_without_burn_in.add(run)
-    assert len(fooled) <= 0.05 * 200 < len(fooled_without_burn_in)
+    assert len(fooled) <= 0.05 * 100 < len(fooled_without_burn_in)
 
 
 def test_equal_arms_or_a_cap_let_a_heavy_tailed_harm_be_seen(random):

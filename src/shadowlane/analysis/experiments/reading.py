@@ -22,8 +22,7 @@ from shadowlane.core.sql.tables import exposures, pins, turns
 
 _ROUTING = pl.Enum(get_args(Routing))
 _KIND = pl.Enum(KINDS)
-# Each takes about a second to read.
-_STEP_TURNS, _STEP_OUTCOMES = 200_000, 400_000
+_STEP_ROWS = 200_000  # of each table: about a second's reading
 _TURN = (
     *turns.c["id", "trace_id", "thread", "user", "unit", "routing", "failure"],
     *turns.c["started_at", "ended_at", "thread_started_at", "latency_ms", "first_byte_ms", "cost"],
@@ -86,7 +85,7 @@ class Reader:
         self._exposures_through = stored_through
 
     def _read_turns(self, connection: Connection, study: Study) -> bool:
-        first, last, is_all = self._next_rows(connection, turns, _STEP_TURNS)
+        first, last, is_all = self._next_rows(connection, turns)
         if first <= last:
             around = turns.c.ended_at >= _history_starts(study)
             if study.run.ended_at is not None:  # outcomes are still awaited, and may name later turns
@@ -99,7 +98,7 @@ class Reader:
         return is_all
 
     def _read_outcomes(self, connection: Connection, study: Study) -> bool:
-        first, last, is_all = self._next_rows(connection, outcomes, _STEP_OUTCOMES)
+        first, last, is_all = self._next_rows(connection, outcomes)
         if first <= last:
             # Joining the text keeps SQLite off the index of ids, which would walk all of the agent's outcomes.
             agent = outcomes.c.agent.concat("") == study.run.spec.agent
@@ -111,10 +110,10 @@ class Reader:
             self.links.add_outcomes(pl.concat(frames))  # together, since matching them scans every turn
         return is_all
 
-    def _next_rows(self, connection: Connection, table: Table, most: int) -> tuple[int, int, bool]:
+    def _next_rows(self, connection: Connection, table: Table) -> tuple[int, int, bool]:
         """The first and the last number, and whether they reach the table's end."""
         first, end = self._seq[table] + 1, connection.scalar(select(func.max(table.c.seq))) or -1
-        self._seq[table] = min(end, first + most - 1)
+        self._seq[table] = min(end, first + _STEP_ROWS - 1)
         return first, self._seq[table], self._seq[table] == end
 
     def _resolve_aliases(self, connection: Connection, after_seq: int) -> None:
