@@ -39,7 +39,8 @@ class Columns:
             start = self.size
             self.grow_to(start + frame.height)
             for name in self._arrays:
-                self.put(name, slice(start, self.size), frame[name].to_numpy())
+                if (values := frame[name].to_numpy()).any():
+                    self.put(name, slice(start, self.size), values)
 
     def grow_to(self, size: int) -> None:
         """The new rows hold zeros."""
@@ -88,10 +89,11 @@ class Columns:
         return kind(**{field.name: self[field.name] for field in fields(kind)})
 
     def _move(self, name: str, room: int, dtype: Any) -> None:
-        # Pages of its own: spare room takes no memory until it is written, and what is outgrown leaves no hole.
+        # Pages of its own: zeros that were never written take no memory, and what is outgrown leaves no hole.
         pages = mmap.mmap(-1, room * np.dtype(dtype).itemsize, mmap.MAP_PRIVATE)
         old, self._arrays[name] = self[name], np.frombuffer(pages, dtype)
-        self._arrays[name][: self.size] = old
+        if old.any():
+            self._arrays[name][: self.size] = old
 
 
 def _holds(dtype: Any, values: NDArray[Any]) -> bool:

@@ -198,7 +198,9 @@ def _subject(values: Values, metric: Metric) -> Ints:
 def _is_latest(subject: Ints, seq: Ints) -> Bools:
     ordered, stands = np.sort(subject), np.ones(len(subject), bool)
     if (repeated := ordered[1:][ordered[1:] == ordered[:-1]]).size:
-        rows = np.flatnonzero(np.isin(subject, repeated))
+        is_repeated = np.zeros(int(ordered[-1]) + 1, bool)
+        is_repeated[repeated] = True
+        rows = np.flatnonzero(is_repeated[subject])
         rows = rows[np.lexsort((seq[rows], subject[rows]))]
         stands[rows[:-1]] = subject[rows[:-1]] != subject[rows[1:]]
     return stands

@@ -20,7 +20,7 @@ class Side:
             uint64="turn trace",
             int32="thread",
             float32="latency first_byte",
-            bool="failed so_far in_plan",
+            bool="failed after_end in_plan",
         )
         self._threads = Columns(uint64="id", int32="unit")
         self._sums = {purpose: Sums(study) for purpose in ("so_far", "in_plan")}
@@ -43,7 +43,7 @@ class Side:
         new = new.with_columns(position=pl.int_range(pl.len(), dtype=pl.Int32) + self._threads.size)
         self._threads.append(new)
         found = threads.join(pl.concat([known, new.select(known.columns)]), on=key, maintain_order="left")
-        turns = turns.with_columns(thread=found["position"])
+        turns = turns.with_columns(thread=found["position"], after_end=~turns["so_far"])
         self._turns.append(turns)
         whole = WholeTurns(*(turns[field.name].to_numpy() for field in fields(WholeTurns)))
         for purpose, sums in self._sums.items():
@@ -71,8 +71,11 @@ class Side:
 
     def activity(self, units: int) -> Activity:
         values = {name: columns.as_fields_of(Values) for name, columns in self._values.items()}
-        so_far, in_plan = (
-            sums.counted(self._turns[purpose], units, self._threads.size)
-            for purpose, sums in self._sums.items()
+        after_end, planned, sizes = (
+            self._turns["after_end"],
+            self._turns["in_plan"],
+            (units, self._threads.size),
         )
+        so_far = self._sums["so_far"].counted(~after_end if after_end.any() else None, *sizes)
+        in_plan = self._sums["in_plan"].counted(None if planned.all() else planned, *sizes)
         return Activity(self._turns.as_fields_of(Turns), self._threads["unit"], values, so_far, in_plan)

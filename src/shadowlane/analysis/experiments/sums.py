@@ -66,7 +66,7 @@ class Sums:
         for name in _OF_THREADS.split():
             self._threads[name][threads[summand(self._study, turns, name)[rows]]] = True
 
-    def counted(self, turns: Bools, units: int, threads: int) -> Counted:
+    def counted(self, turns: Bools | None, units: int, threads: int) -> Counted:
         self._units.grow_to(units)
         self._threads.grow_to(threads)
-        return Counted(None if turns.all() else turns, self._units.by_name(), self._threads.by_name())
+        return Counted(turns, self._units.by_name(), self._threads.by_name())
