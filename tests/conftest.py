@@ -11,6 +11,7 @@ import uvloop
 from sqlalchemy.util import greenlet_spawn
 
 from shadowlane.console import analyst
+from shadowlane.core import runtime
 from shadowlane.core.sql.database import connect, database_url, migrate
 from tests.support import stores
 from tests.support.lane import Lane
@@ -28,6 +29,12 @@ def _no_settings_from_outside(monkeypatch):
     monkeypatch.delenv(
         "PYTHONDONTWRITEBYTECODE", raising=False
     )  # or each child would compile the source again
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _records_are_stored_soon():
+    """Many tests wait for a row. A server in a process of its own keeps the real pace."""
+    runtime.EMBEDDED_STORE_SECONDS = 0.1
 
 
 @pytest.fixture(autouse=True, scope="session")

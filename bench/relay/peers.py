@@ -45,6 +45,9 @@ class Running:
         """Of the serving process."""
         return self.process.memory_info().rss / 2**20
 
+    def megabytes_of_children(self):
+        return sum(child.memory_info().rss for child in self._all()[1:]) / 2**20
+
     async def api(self, path, method="GET"):
         url, headers = f"http://127.0.0.1:{self.admin}/api/{path}", {"authorization": f"Bearer {TOKEN}"}
         return await asyncio.to_thread(fetch, urllib.request.Request(url, method=method, headers=headers))

@@ -13,6 +13,7 @@ from bench.relay.peers import litellm, nginx, shadowlane, traefik
 from tests.support import stores
 
 _SLOW_SHARE = 100  # LiteLLM gets this many times fewer turns
+_LATENCY_SECONDS = 10  # long enough to hold a harm check, and several rounds of storing
 
 
 async def _served(agents):
@@ -123,10 +124,10 @@ async def latency(agents, repeats):
         for port in subjects.values():
             await load.back_to_back(port, 3000, load.body())
         for _ in range(repeats):
-            direct = await load.at_rate(agents["v1"], 500, 4)
+            direct = await load.at_rate(agents["v1"], 500, _LATENCY_SECONDS)
             for subject, port in subjects.items():
                 reading = asyncio.create_task(read_out(normal)) if "readouts" in subject else None
-                found = await load.at_rate(port, 500, 4)
+                found = await load.at_rate(port, 500, _LATENCY_SECONDS)
                 if reading:
                     reading.cancel()
                     await normal.api("experiments/ab/readout")
@@ -135,17 +136,37 @@ async def latency(agents, repeats):
                     yield f"added ms at 500 turns/s, {name}", subject, found[place] - direct[place]
 
 
-async def memory(agents, repeats):
+async def _held_streams(proxy, count, size=1024):
+    held = [await load.Client.to(proxy.port) for _ in range(count)]
+    answers = [client.turn(load.body(size, stream=True, hold=True)) for client in held]
+    while not all(client.events for client in held):
+        await asyncio.sleep(0.01)
+    return answers
+
+
+async def large_streams(agents, repeats):
+    async with peers.running(shadowlane, agents) as proxy:
+        answers = []
+        for _ in range(100):
+            answers += await _held_streams(proxy, 50, 200 * 1024)
+        yield "MB, 5,000 open streams with prompts of 200 KB", "shadowlane", proxy.megabytes()
+        for answer in answers:
+            answer.cancel()
+
+
+async def soak(agents, repeats):
+    """Ten minutes, in which 5,000 streams stay open while a million threads and 20,000 other streams pass."""
     async with peers.running(shadowlane, agents) as proxy:
         yield "MB, idle", "shadowlane", proxy.megabytes()
-        held = [await load.Client.to(proxy.port) for _ in range(5000)]
-        answers = [client.turn(load.body(stream=True, hold=True)) for client in held]
-        while not all(client.events for client in held):
-            await asyncio.sleep(0.1)
+        answers, began = await _held_streams(proxy, 5000), time.monotonic()
         yield "MB, 5,000 open streams", "shadowlane", proxy.megabytes()
-        for seen in (250_000, 500_000, 750_000, 1_000_000):
-            await load.back_to_back(proxy.port, 250_000, load.body(), turns_a_thread=1)
-            yield f"MB, those and {seen:,} threads seen", "shadowlane", proxy.megabytes()
+        for step in range(1, 101):
+            new_threads = load.back_to_back(proxy.port, 10_000, load.body(), turns_a_thread=1)
+            await asyncio.gather(new_threads, load.streams(proxy.port, 200))
+            if step % 25 == 0:
+                row = f"MB, those and {step * 10_000:,} threads, after {time.monotonic() - began:.0f} s"
+                yield row, "shadowlane", proxy.megabytes()
+                yield row, "its analysis", proxy.megabytes_of_children()
         assert not any(answer.done() for answer in answers), "a stream ended early"
         for answer in answers:
             answer.cancel()
@@ -166,4 +187,14 @@ async def rollback_command(agents, repeats):
                 yield "ms for `shadowlane rollback`", "shadowlane", (time.perf_counter() - began) * 1000
 
 
-ALL = (json_turns, mirrored_turns, large_turns, fleet_turns, stream_events, latency, rollback_command, memory)
+ALL = (
+    json_turns,
+    mirrored_turns,
+    large_turns,
+    fleet_turns,
+    stream_events,
+    latency,
+    rollback_command,
+    large_streams,
+    soak,
+)

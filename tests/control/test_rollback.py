@@ -38,7 +38,8 @@ async def test_once_a_rollback_is_acknowledged_the_version_gets_no_turn(servers,
 async def test_a_turn_that_was_connecting_during_a_rollback_goes_to_the_baseline(
     servers, shadowlane, monkeypatch
 ):
-    lane, connect = await split(servers, shadowlane), Upstreams.connect
+    lane = await split(servers, shadowlane, match={"path_prefix": "/shop", "strip_prefix": True})
+    connect = Upstreams.connect
     await lane.begin("ab")
 
     async def slow_connect(pool, origin):
@@ -47,7 +48,8 @@ async def test_a_turn_that_was_connecting_during_a_rollback_goes_to_the_baseline
         return await connect(pool, origin)
 
     monkeypatch.setattr(Upstreams, "connect", slow_connect)
-    assert (await lane.version(CANDIDATE, "t"), lane.agents["v2"].seen) == ("v1", [])
+    version = await lane.version(CANDIDATE, "t", path="/shop/v1/chat/completions")
+    assert (version, lane.agents["v2"].seen) == ("v1", [])
     assert len(await lane.rows("turns", 1)) == 1
 
 

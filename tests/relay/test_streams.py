@@ -3,6 +3,7 @@
 import asyncio
 import json
 import socket
+import tracemalloc
 from contextlib import AsyncExitStack
 
 import aiohttp
@@ -66,6 +67,21 @@ async def test_each_chunk_is_forwarded_at_once_and_uncompressed(puppet, http):
     [turn] = await puppet.lane.rows("turns", 1)
     assert (turn["failure"], turn["input_tokens"], turn["output_tokens"]) == (None, 4, 2)
     assert 0 < turn["first_byte_ms"] < turn["latency_ms"]
+
+
+async def test_an_open_stream_does_not_hold_its_prompt(puppet):
+    request = wire.post(CHAT.encode(), json.dumps({"messages": ["x" * 4_000_000]}).encode())
+    tracemalloc.start()
+    try:
+        async with wire.connection(puppet.lane.url) as (reader, writer):
+            writer.write(request)
+            agent, _ = await puppet.connections.get()
+            agent.write(wire.STREAM)
+            await wire.read_head(reader)
+            held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 2_000_000
 
 
 @pytest.mark.parametrize("answer_begun", [False, True])

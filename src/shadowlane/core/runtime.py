@@ -24,7 +24,7 @@ from shadowlane.core.telemetry.counters import Counters
 from shadowlane.core.telemetry.spans import Spans
 from shadowlane.core.tools.catalogs import Catalogs
 
-_FLEET_STORE_SECONDS, _EMBEDDED_STORE_SECONDS = 0.25, 2.0
+_FLEET_STORE_SECONDS, EMBEDDED_STORE_SECONDS = 0.25, 2.0
 _SYNC_SECONDS = 0.5
 _FIRST_FILL_SECONDS = 3
 
@@ -116,7 +116,7 @@ def _store_seconds(controller: Controller) -> float:
     if not controller.database.embedded:
         return _FLEET_STORE_SECONDS
     return min(
-        _EMBEDDED_STORE_SECONDS, max(controller.file.config.analysis.interval / 5, _FLEET_STORE_SECONDS)
+        EMBEDDED_STORE_SECONDS, max(controller.file.config.analysis.interval / 5, _FLEET_STORE_SECONDS)
     )
 
 

@@ -39,7 +39,8 @@ class AnswerReader:
         self.status = status
         self.minted: dict[str, Source] = {}
         """In order of appearance."""
-        self.tally = Tally(rules, request, keep_content)
+        earlier = rules.messages.earlier if rules.messages else None
+        self.tally = Tally(rules, earlier is not None and earlier.sent.holds(request.document), keep_content)
         self._rules = rules
         self._keep_content = keep_content
         self._events = EventReader(headers, None if keep_content else rules.telltale)

@@ -43,6 +43,7 @@ class Arrival(Struct, gc=False):
 
 
 def arrive(config: Config, host: str, request: Request) -> Arrival:
+    """Takes the arrival's `prefix` off the request's target."""
     for name, agent, wanted_host, prefix in config.matches:
         if wanted_host and wanted_host not in (host.lower(), host.lower().rpartition(":")[0]):
             continue
@@ -50,8 +51,8 @@ def arrive(config: Config, host: str, request: Request) -> Arrival:
             continue
         if not (prefix and agent.match.strip_prefix):
             return identify(name, agent, request)
-        below = Request(request.method, request.target.removeprefix(prefix), request.headers, request.body)
-        return identify(name, agent, below, prefix)
+        request.target = request.target.removeprefix(prefix)
+        return identify(name, agent, request, prefix)
     raise Refusal(404, "no_such_agent", "No agent is configured for this host and path.")
 
 

@@ -48,6 +48,9 @@ class LiveExchange(Exchange):
         self.status, arrival = status, self.arrival
         if arrival.kind != "passthrough":
             Exchange.head(self, status, headers)
+        if not (self.keep_content or arrival.rule.poll):  # thousands of open streams would each hold a prompt
+            arrival.request.drop_body()
+            self.request.drop_body()
         # Such as a framework's redirect for a trailing slash. The turn is the request that follows.
         if status in (307, 308) and headers.get("location", "").startswith("/"):
             self.will_be_resent = True

@@ -4,7 +4,6 @@ from msgspec import Struct
 
 from shadowlane.core import documents
 from shadowlane.core.config.answer_rules import AnswerRules, Earlier, Messages
-from shadowlane.core.http.message import Request
 from shadowlane.core.ids import clean_id
 
 _MAX_TOKENS = 2**40
@@ -14,7 +13,7 @@ _Found = list[tuple[object, documents.Json]]
 
 class Tally(Struct, gc=False):
     _rules: AnswerRules
-    _request: Request
+    _has_new_message: bool
     _keep_text: bool
     _counts: dict[object, dict[int, int]] = {}
     """By message, then by place in the usage's `parts`."""
@@ -64,8 +63,7 @@ class Tally(Struct, gc=False):
     def _earlier_keys(self, earlier: Earlier, found: _Found) -> set[object] | None:
         for end in range(len(found), 0, -1):
             if earlier.until.holds(found[end - 1][1]):
-                sent = earlier.sent.holds(self._request.document)
-                return {key for key, _ in (found[:end] if sent else found)}
+                return {key for key, _ in (found[:end] if self._has_new_message else found)}
         return None
 
     def _count(self, key: object, message: documents.Json, *, adds: bool) -> None:

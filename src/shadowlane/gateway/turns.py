@@ -57,6 +57,7 @@ class Gateway:
             exchange = LiveExchange(snapshot.config, self.router, arrival, route, now)
             if (response := await self._serve(exchange, Reply(incoming), context.trace_id)) is not None:
                 return response
+            request.target = arrival.prefix + request.target
 
     def _override(self, snapshot: Snapshot, arrival: Arrival, token: str, now: float) -> str:
         version = overrides.version_in(token, self._override_secret, arrival.agent_name, now)

@@ -61,6 +61,9 @@ class Request(Struct, gc=False):
         encoding = self.headers.get("content-encoding")
         return decode_whole(encoding, self.body) if encoding else self.body
 
+    def drop_body(self) -> None:
+        self.body, self._document = b"", None
+
     def with_document(self, document: documents.Json) -> "Request":
         headers = self.headers.copy()
         headers.popall("content-encoding", None)
