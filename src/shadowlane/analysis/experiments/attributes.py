@@ -31,6 +31,13 @@ class Attributes:
             self._found[name].units.grow_to(self._units)
             self._found[name].units.put("code", slice(self._units - len(place), self._units), codes[place])
 
+    def forget(self, units: np.ndarray) -> None:
+        for name, labels in list(self._found.items()):
+            labels.units.grow_to(self._units)
+            labels.forget(units)
+            if self._names is None and not labels.units["code"].any():
+                del self._found[name]
+
     def sliced(self) -> dict[str, Attribute]:
         return {name: self._found[name].commonest(self._units) for name in sorted(self._found)}
 
@@ -45,6 +52,15 @@ class _Labels:
         if len(new):
             self._labels = pl.concat([self._labels, new], rechunk=True)
         return labels.replace_strict(self._labels, np.arange(len(self._labels))).to_numpy()
+
+    def forget(self, units: np.ndarray) -> None:
+        """A label goes with the last unit that had it."""
+        codes = self.units["code"]
+        if codes[units].any():
+            codes[units] = 0
+            is_used = np.bincount(codes, minlength=len(self._labels)) > 0
+            is_used[0] = True
+            codes[:], self._labels = (is_used.cumsum() - 1)[codes], self._labels.filter(is_used)
 
     def commonest(self, units: int) -> Attribute:
         """Those each get a slice, and the rest share one."""

@@ -79,6 +79,12 @@ class Columns:
         found = found.unique("id", keep="first")
         return ids.to_frame("id").join(found, on="id", how="left", maintain_order="left")["position"]
 
+    def update(self, key: str, frame: pl.DataFrame) -> None:
+        """Writes the frame's other columns into the rows that have its keys."""
+        positions = self.find(key, frame[key])
+        for values in frame.drop(key).filter(positions.is_not_null()):
+            self.put(values.name, positions.drop_nulls().to_numpy(), values.to_numpy())
+
     def at(self, name: str, positions: pl.Series) -> pl.Series:
         return pl.Series(self[name][positions.to_numpy()])
 

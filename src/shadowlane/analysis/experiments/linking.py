@@ -8,6 +8,7 @@ import polars as pl
 from shadowlane.analysis.experiments.attributes import Attributes
 from shadowlane.analysis.experiments.columns import Columns
 from shadowlane.analysis.experiments.evidence import Evidence
+from shadowlane.analysis.experiments.outside import Outside
 from shadowlane.analysis.experiments.sides import Side
 from shadowlane.analysis.experiments.study import Study
 
@@ -23,11 +24,12 @@ class Links:
         self.attributes = Attributes(study.run.spec.slices)
         self._during, self._before = Side(study), Side(study)
         self.routings: Counter[str] = Counter()  # of the experiment's own turns
-        self.guests = pl.DataFrame(schema={"user": pl.UInt64, "arm": pl.Int16})  # users in others' units
-        self.outside_turns, self.waiting_turns = no_turns.drop("own", "unit"), no_turns
-        self.waiting_outcomes = no_outcomes
+        # Users in others' units, each with the position of their thread.
+        self.guests = pl.DataFrame(schema={"user": pl.UInt64, "thread": pl.Int32})
+        self.outside = Outside(study)
+        self.waiting_turns, self.waiting_outcomes = no_turns, no_outcomes
         self._new_ids: list[pl.Series] = []  # that a waiting outcome may name
-        self._settled_units = self._settled_outside_turns = 0
+        self._settled_units = 0
         self._latest_start = -math.inf
 
     def learn_end(self, study: Study) -> bool:
@@ -47,7 +49,8 @@ class Links:
     def add_turns(self, frame: pl.DataFrame) -> None:
         own, outside = _split(frame, frame["own"])
         self.routings.update(dict(own["routing"].value_counts().iter_rows()))
-        self.outside_turns = _stacked(self.outside_turns, outside.drop("own", "unit"))
+        if outside.height:
+            self.outside.add(outside, hold=self._link_history(outside))
         self.waiting_turns = _stacked(self.waiting_turns, self._link_turns(own))
 
     def add_outcomes(self, frame: pl.DataFrame) -> None:
@@ -57,28 +60,37 @@ class Links:
         """The numbers of outcomes that name a thread which no turn is known to have."""
         waiting = self.waiting_outcomes
         doubted = waiting["maybe_alias"] & (waiting["seq"] > after_seq)
-        if doubted.any() and self.outside_turns.height:
+        if doubted.any():
             # A degraded turn may have taken an alias for a thread of its own.
-            threads = self.outside_turns["thread"].filter(self.outside_turns["routing"] != "degraded")
-            threads = threads.filter(threads.is_in(waiting["subject"].filter(doubted).implode()))
-            known = waiting["subject"].is_in(threads.implode())
+            subjects = waiting.select(pl.when(doubted).then("subject")).to_series()
+            known = self.outside.has("thread", subjects, with_degraded=False).fill_null(False)
             self.waiting_outcomes = waiting.with_columns(waiting["maybe_alias"] & ~known)
             doubted &= ~known
         return waiting["seq"].filter(doubted)
 
-    def resolve_aliases(self, threads: pl.DataFrame) -> None:
-        """`threads` has the true `subject` for each `seq`."""
+    def rename(self, units: pl.DataFrame, turns: pl.DataFrame) -> None:
+        """Takes the ids that `forget` has given to these units, by position, and to these turns."""
+        self.units.put("id", units["position"].to_numpy(), units["id"].to_numpy())
+        self.attributes.forget(units["position"].to_numpy())
+        self.waiting_turns = self.waiting_turns.update(turns, on="turn")
+        self.outside.rename(turns)
+        self._before.rename(turns)
+        own = self._during.rename(turns)
+        self.guests = self.guests.filter(~pl.col("thread").is_in(own["thread"].implode()))  # erased whole
+        self._add_guests(own)
+
+    def rename_subjects(self, subjects: pl.DataFrame) -> None:
+        """Takes the true `subject` for each `seq` that still waits."""
         waiting = self.waiting_outcomes
-        resolved, self.waiting_outcomes = _split(waiting, waiting["seq"].is_in(threads["seq"].implode()))
-        self.add_outcomes(resolved.update(threads, on="seq").with_columns(maybe_alias=False))
+        resolved, self.waiting_outcomes = _split(waiting, waiting["seq"].is_in(subjects["seq"].implode()))
+        self.add_outcomes(resolved.update(subjects, on="seq").with_columns(maybe_alias=False))
 
     def settle(self) -> None:
         """Gives what waits another try. Call it after adding exposures or turns."""
         if self.units.size > self._settled_units:
             self.waiting_turns = self._link_turns(self.waiting_turns)
-        if self.study.run.spec.unit == "user" and self.study.plan.history:
-            self._link_history()
-        self._settled_units = self.units.size
+            self._link_history(self.outside.held_for(pl.Series(self.units["id"][self._settled_units :])))
+            self._settled_units = self.units.size
         if self._new_ids:
             waiting, ids, self._new_ids = self.waiting_outcomes, pl.concat(self._new_ids), []
             named, self.waiting_outcomes = _split(waiting, waiting["subject"].is_in(ids.implode()))
@@ -96,10 +108,6 @@ class Links:
         (linked, waiting), positions = _split(turns, unit.is_not_null()), unit.drop_nulls()
         if linked.is_empty():
             return waiting
-        if (is_guest := linked["user"] != linked["unit"]).any():
-            arms = self.units.at("arm", positions).cast(pl.Int16)
-            guests = linked.select("user", arm=arms).filter(is_guest)
-            self.guests = pl.concat([self.guests, guests]).unique()
         in_plan = self.study.counts_for_looks(
             self.units["exposed_at"][positions.to_numpy()],
             linked["thread_started_at"].to_numpy(),
@@ -108,25 +116,30 @@ class Links:
         started_at = linked["started_at"].to_numpy()
         self._latest_start = max(self._latest_start, started_at.max())
         so_far = started_at < self.study.ended_at
-        self._add_to(self._during, linked.with_columns(unit=positions, so_far=so_far, in_plan=in_plan))
+        counted = linked.with_columns(unit=positions, so_far=so_far, in_plan=in_plan)
+        self._add_guests(linked.with_columns(thread=self._add_to(self._during, counted)))
         return waiting
 
-    def _link_history(self) -> None:
-        """Pairs each user with each outside turn once: when the later of the two is read."""
-        settled, self._settled_outside_turns = self._settled_outside_turns, self.outside_turns.height
-        old, new = self.outside_turns[:settled], self.outside_turns[settled:]
-        newcomers = pl.Series(self.units["id"][self._settled_units :])
-        if old.height and len(newcomers):
-            new = pl.concat([old.filter(old["user"].is_in(newcomers.implode())), new])
-        if new.height:
-            past = new.with_columns(unit=self.units.find("id", new["user"])).drop_nulls("unit")
-            past = past.filter(self._is_past(past, "ended_at"))
-            self._add_to(self._before, past.with_columns(so_far=True, in_plan=False))
+    def _add_guests(self, turns: pl.DataFrame) -> None:
+        if (is_guest := turns["user"] != turns["unit"]).any():
+            guests = turns.select(self.guests.columns).filter(is_guest).unique()
+            recent = self.guests.filter(pl.col("thread") >= guests["thread"].min())
+            self.guests = _stacked(self.guests, guests.join(recent, on=guests.columns, how="anti"))
 
-    def _add_to(self, side: Side, turns: pl.DataFrame) -> None:
-        if turns.height:
-            side.add_turns(turns)
-            self._note_ids(turns["turn", "trace", "thread"])
+    def _link_history(self, turns: pl.DataFrame) -> pl.Series:
+        """Adds outside turns to their users' past. Marks those whose user has no exposure yet."""
+        if not self.study.uses_history:
+            return pl.repeat(False, turns.height, eager=True)
+        unit = self.units.find("id", turns["user"])
+        past = turns.with_columns(unit=unit).drop_nulls("unit")
+        past = past.filter(self._is_past(past, "ended_at"))
+        if past.height:
+            self._add_to(self._before, past.with_columns(so_far=True, in_plan=False))
+        return unit.is_null() & turns["user"].is_not_null()
+
+    def _add_to(self, side: Side, turns: pl.DataFrame) -> pl.Series:
+        self._note_ids(turns["turn", "trace", "thread"])
+        return side.add_turns(turns)
 
     def _note_ids(self, ids: pl.DataFrame) -> None:
         if self.waiting_outcomes.height:

@@ -10,8 +10,7 @@ from shadowlane.analysis.experiments.study import Study
 
 
 def data_quality(study: Study, links: Links, evidence: Evidence) -> DataQuality:
-    started, in_plan, outside = study.run.started_at, evidence.during.in_plan.turns, links.outside_turns
-    routings = outside["routing"].filter(outside["started_at"].is_between(started, study.ended_at))
+    started, in_plan = study.run.started_at, evidence.during.in_plan.turns
     in_time = pl.col("at").is_between(started, study.ended_at + study.maturing_time)
     unused = links.waiting_outcomes.filter(in_time)
     has_turn = np.zeros(len(evidence.arm), dtype=bool)
@@ -20,10 +19,10 @@ def data_quality(study: Study, links: Links, evidence: Evidence) -> DataQuality:
         lost_records=evidence.lost_records,
         interrupted_turns=evidence.interrupted_turns,
         unaccounted_workers=evidence.unaccounted_workers,
-        no_id_turns=int((routings == "no_id").sum()),
-        degraded_turns=int((routings == "degraded").sum()) + links.routings["degraded"],
+        no_id_turns=links.outside.count("no_id", study.ended_at),
+        degraded_turns=links.outside.count("degraded", study.ended_at) + links.routings["degraded"],
         moved_turns=links.routings["moved"] + links.routings["ended"],
-        users_in_two_arms=_users_in_two_arms(links),
+        users_in_two_arms=_users_in_two_arms(links, evidence),
         units_without_turns=int((~has_turn).sum()),
         turns_without_exposure=links.waiting_turns.height,
         late_turns=0 if in_plan is None else int(np.count_nonzero(~in_plan)),
@@ -34,22 +33,18 @@ def data_quality(study: Study, links: Links, evidence: Evidence) -> DataQuality:
     )
 
 
-def _users_in_two_arms(links: Links) -> int:
+def _users_in_two_arms(links: Links, evidence: Evidence) -> int:
     if links.guests.is_empty():
         return 0
+    guests = links.guests.select("user", unit=evidence.during.thread_unit[links.guests["thread"].to_numpy()])
     # A user who is also a unit is in that unit's arm.
-    hosts = links.guests.select("user", unit=links.units.find("id", links.guests["user"])).drop_nulls()
-    seen = pl.concat(
-        [links.guests, hosts.select("user", arm=links.units.at("arm", hosts["unit"]).cast(pl.Int16))]
-    )
+    hosts = guests.select("user", unit=links.units.find("id", guests["user"])).drop_nulls()
+    seen = pl.concat([guests, hosts])
+    seen = seen.select("user", arm=links.units.at("arm", seen["unit"]))
     return int(seen.group_by("user").agg(pl.col("arm").min() != pl.col("arm").max())["arm"].sum())
 
 
 def _unmatched(links: Links, outcomes: pl.DataFrame) -> int:
     """Those that name nothing that the agent served outside the experiment either."""
-    unmatched = 0
-    for (kind,), group in outcomes.select("kind", "subject").group_by("kind"):
-        subjects, ids = group["subject"], links.outside_turns[kind]
-        found = ids.filter(ids.is_in(subjects.implode()))
-        unmatched += int((~subjects.is_in(found.implode())).sum())
-    return unmatched
+    groups = outcomes.select("kind", "subject").group_by("kind")
+    return sum(int((~links.outside.has(kind, group["subject"])).sum()) for (kind,), group in groups)

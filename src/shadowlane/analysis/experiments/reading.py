@@ -11,13 +11,16 @@ import polars as pl
 from sqlalchemy import Connection, Double, Table, and_, case, cast, func, or_, select
 
 from shadowlane.analysis.experiments.evidence import Evidence
+from shadowlane.analysis.experiments.forgotten import TURN_IDS, follow_erasures
 from shadowlane.analysis.experiments.linking import Links
+from shadowlane.analysis.experiments.outside import COUNTED_ROUTINGS
 from shadowlane.analysis.experiments.sides import KINDS
 from shadowlane.analysis.experiments.study import Study
 from shadowlane.analysis.frames import batches, hashed, lost_records, no_rows
 from shadowlane.core.records import Routing
 from shadowlane.core.sql import progress
 from shadowlane.core.sql.analysis_tables import outcomes
+from shadowlane.core.sql.erasing import erasures
 from shadowlane.core.sql.tables import exposures, pins, turns
 
 _ROUTING = pl.Enum(get_args(Routing))
@@ -44,11 +47,19 @@ class Reader:
         self._exposures_through = -math.inf
         self._seq = {turns: -1, outcomes: -1}
         self._is_behind = False
+        self._erasures: int | None = None
+
+    def follow_changes(self, connection: Connection, study: Study) -> bool:
+        """Call it before each reading but the first, in its snapshot. False if a new reader must take over."""
+        return self.links.learn_end(study) and (
+            erasures(connection) == self._erasures
+            or follow_erasures(connection, self._name, self.links, self._seq[turns])
+        )
 
     def read(self, connection: Connection) -> Evidence | None:
         """Needs one snapshot of the database throughout. None after a step that has not reached its end."""
         study, was_behind = self.links.study, self._is_behind
-        stored_through = progress.stored_through(connection)
+        self._erasures, stored_through = erasures(connection), progress.stored_through(connection)
         stored_through = -math.inf if stored_through is None else stored_through
         if not was_behind:
             self._read_exposures(connection, study, stored_through)
@@ -59,7 +70,6 @@ class Reader:
             return None
         if was_behind:
             self._read_exposures(connection, study, stored_through)
-            self.links.settle()
         self._resolve_aliases(connection, -1)
         return replace(
             self.links.evidence(),
@@ -83,6 +93,7 @@ class Reader:
             found = pl.concat(_exposure_columns(frame, study) for frame in batches(connection, attempt))
             self.links.add_exposures(found.sort("exposed_at", "id"))  # SQL would take far longer to sort them
         self._exposures_through = stored_through
+        self.links.settle()
 
     def _read_turns(self, connection: Connection, study: Study) -> bool:
         first, last, is_all = self._next_rows(connection, turns)
@@ -90,6 +101,8 @@ class Reader:
             around = turns.c.ended_at >= _history_starts(study)
             if study.run.ended_at is not None:  # outcomes are still awaited, and may name later turns
                 around = and_(around, turns.c.started_at <= study.run.ended_at + study.maturing_time)
+            if not (study.takes_outcomes or study.uses_history):
+                around = and_(around, turns.c.routing.in_(COUNTED_ROUTINGS))
             query = self._turns.where(turns.c.seq.between(first, last), turns.c.agent == study.run.spec.agent)
             query = query.where(turns.c.routing != "qa", or_(self._own, around)).order_by(turns.c.seq)
             for frame in batches(connection, query):
@@ -128,7 +141,7 @@ class Reader:
             for start in range(0, len(waiting), 10_000)
             for frame in batches(connection, query.where(outcomes.c.seq.in_(waiting.slice(start, 10_000))))
         )
-        self.links.resolve_aliases(threads)
+        self.links.rename_subjects(threads)
 
 
 def has_units(connection: Connection, name: str) -> bool:
@@ -167,11 +180,7 @@ def _turn_columns(frame: pl.DataFrame) -> pl.DataFrame:
         "ended_at",
         pl.col("tool_calls", "tool_errors").clip(0, 2**16 - 1).cast(pl.UInt16),
         own=pl.col("own") == 1,
-        turn=hashed("id"),
-        trace=hashed("trace_id"),
-        thread=hashed("thread", "id"),
-        user=hashed("user"),
-        unit=hashed("unit"),
+        **TURN_IDS,
         routing=pl.col("routing").cast(_ROUTING),
         thread_started_at=pl.coalesce("thread_started_at", "started_at"),
         # Leaving mid-answer may be a choice. Leaving before any answer began is how a hang looks.

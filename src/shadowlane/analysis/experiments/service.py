@@ -28,7 +28,6 @@ from shadowlane.analysis.experiments.study import Study
 from shadowlane.analysis.experiments.timeline import timeline
 from shadowlane.analysis.experiments.verdict import advance, decide
 from shadowlane.core.control import ExperimentRun
-from shadowlane.core.sql.erasing import erasures
 
 # The monitor keeps running experiments fresh, so it is those that have ended that age out.
 _KEPT_SECONDS = 900
@@ -36,11 +35,7 @@ _KEPT_SECONDS = 900
 
 class _Kept(NamedTuple):
     reader: Reader
-    erasures: int
     used_at: float
-
-    def is_stale(self, erasures: int) -> bool:
-        return erasures != self.erasures or self.used_at < time.monotonic() - _KEPT_SECONDS
 
 
 _readers: dict[tuple[object, ...], _Kept] = {}
@@ -115,15 +110,17 @@ def _study(run: ExperimentRun, now: float) -> Study:
 
 def _read(engine: Engine, name: str, study: Study) -> tuple[Evidence, Ledger, Links]:
     with engine.connect() as connection:
-        key, erased = (engine.url, name, study.run.started_at), erasures(connection)
-        for other in [other for other, kept in _readers.items() if kept.is_stale(erased)]:
-            del _readers[other]
+        key = engine.url, name, study.run.started_at
         # Taken out while it reads, so that a failure leaves nothing half read behind.
         reader = _readers.pop(key).reader if key in _readers else None
-        if not (reader and reader.links.learn_end(study)):
+        for other in [
+            other for other, kept in _readers.items() if kept.used_at < time.monotonic() - _KEPT_SECONDS
+        ]:
+            del _readers[other]
+        if not (reader and reader.follow_changes(connection, study)):
             reader = Reader(name, study)
         evidence = reader.read(connection)
-        _readers[key] = _Kept(reader, erased, time.monotonic())
+        _readers[key] = _Kept(reader, time.monotonic())
         if evidence is None:
             raise StillReading
         return evidence, load_ledger(connection, name), reader.links

@@ -34,7 +34,8 @@ class Side:
     def is_empty(self) -> bool:
         return not any(columns.size for columns in (self._turns, *self._values.values()))
 
-    def add_turns(self, turns: pl.DataFrame) -> None:
+    def add_turns(self, turns: pl.DataFrame) -> pl.Series:
+        """Returns the position of each one's thread."""
         # Users may share a thread outside the experiment, and each then has their own part of it.
         threads, key = turns.select("unit", id="thread"), ["id", "unit"]
         known = self._threads.rows_with("id", threads["id"])
@@ -48,6 +49,16 @@ class Side:
         whole = WholeTurns(*(turns[field.name].to_numpy() for field in fields(WholeTurns)))
         for purpose, sums in self._sums.items():
             sums.add(whole, turns[purpose].to_numpy())
+        return turns["thread"]
+
+    def rename(self, turns: pl.DataFrame) -> pl.DataFrame:
+        """Takes their ids of traces and threads. Returns those that are here, with their thread's position."""
+        rows = self._turns.find("turn", turns["turn"])
+        turns, rows = turns.filter(rows.is_not_null()), rows.drop_nulls()
+        threads = self._turns.at("thread", rows)
+        self._turns.put("trace", rows.to_numpy(), turns["trace"].to_numpy())
+        self._threads.put("id", threads.to_numpy(), turns["thread"].to_numpy())
+        return turns.with_columns(thread=threads)
 
     def match(self, outcomes: pl.DataFrame) -> pl.DataFrame:
         """Each with the unit, thread and turn that it names here, or -1. A trace's first turn stands for it."""

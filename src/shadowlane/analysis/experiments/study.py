@@ -86,6 +86,14 @@ class Study:
         return tuple(measure for measure in self.measures.values() if measure.role != "exploratory")
 
     @property
+    def takes_outcomes(self) -> bool:
+        return any(metric.per for metric in self.run.metrics.values())
+
+    @property
+    def uses_history(self) -> bool:
+        return self.run.spec.unit == "user" and self.plan.history > 0
+
+    @property
     def maturing_time(self) -> float:
         return self.plan.window + self.plan.outcome_delay
 

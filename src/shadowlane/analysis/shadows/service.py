@@ -57,10 +57,11 @@ def _usual_baseline(control: Control, run: ShadowRun, seen: set[str]) -> str:
 
 
 def _pairs(connection: Connection, name: str) -> pl.DataFrame:
+    erased = erasures(connection)
     for key, (_, used_at) in list(_kept.items()):
-        if used_at < time.monotonic() - _KEPT_SECONDS:
+        if key[-1] != erased or used_at < time.monotonic() - _KEPT_SECONDS:
             del _kept[key]
-    key = connection.engine.url, name, erasures(connection)
+    key = connection.engine.url, name, erased
     pairs = read_pairs(connection, name, _kept[key][0] if key in _kept else None)
     _kept[key] = pairs, time.monotonic()
     return pairs

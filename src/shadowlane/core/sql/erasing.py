@@ -1,5 +1,6 @@
 """Erases people. Their content goes, and their ids give way to random ones, so that every total still adds up."""
 
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -12,9 +13,11 @@ from shadowlane.core.ids import new_id, session_key
 from shadowlane.core.sql.analysis_tables import outcomes
 from shadowlane.core.sql.database import writing
 from shadowlane.core.sql.scoring_tables import labels, scores, transcripts
-from shadowlane.core.sql.tables import audit, exposures, live_calls, pairs, pins, turns
+from shadowlane.core.sql.tables import counts, exposures, live_calls, pairs, pins, turns
 
 ACTION = "forget"
+COUNTED_AS = "erasures"
+_NAMELESS = "forgotten-"
 PATH_SIGN, NO_PATH = " /", "(undeclared path)"
 """An undeclared HTTP call is named by its method and path, and a path may hold anything."""
 _IDS_AT_ONCE = 7000  # for each of up to four columns; a statement takes 32,766 values
@@ -56,6 +59,9 @@ def erase(engine: Engine, erasure: "Erasure") -> None:
                 connection.execute(
                     update, [dict(zip(names, key, strict=True)) | new for key, new in changes.items()]
                 )
+        if any(erasure.changes.values()):  # in this transaction, so that no reader sees one without the other
+            count = {"id": new_id(), "scope": erasure.agent, "name": COUNTED_AS, "at": time.time(), "n": 1}
+            connection.execute(counts.insert(), count)
         if erasure.pins:
             delete = pins.delete().where(pins.c.agent == erasure.agent, pins.c.key == bindparam("old"))
             connection.execute(delete, [{"old": key} for _, key in erasure.pins])
@@ -68,8 +74,12 @@ def erase(engine: Engine, erasure: "Erasure") -> None:
 
 
 def erasures(connection: Connection) -> int:
-    """A running count. Whoever keeps rows in memory must read them again when it changes."""
-    return connection.scalar(select(func.count()).where(audit.c.action == ACTION)) or 0
+    """A running count. When it changes, rows that are kept in memory may hold ids that have been replaced."""
+    return connection.scalar(select(func.count()).where(counts.c.name == COUNTED_AS)) or 0
+
+
+def is_nameless(column: ColumnElement[str]) -> ColumnElement[bool]:
+    return column.like(f"{_NAMELESS}%")
 
 
 class Erasure:
@@ -115,9 +125,14 @@ class Erasure:
         self._find_held(labels)
 
     def _find_threads(self, users: list[str], named: list[str]) -> None:
-        threads = {row["thread"] for row in self._rows(turns, {"user": users})} | set(named)
-        threads |= {row["thread"] for row in self._rows(pins, {"key": [*named, *map(session_key, users)]})}
         by_user = [name for name, unit in self._units.items() if unit == "user"]
+        # A thread may be in their unit with none of their own turns, and its pin may have expired.
+        threads = set(named) | {
+            row["thread"]
+            for row in self._rows(turns, {"user": users, "unit": users})
+            if row["user"] in self._new["user"] or row["experiment"] in by_user
+        }
+        threads |= {row["thread"] for row in self._rows(pins, {"key": [*named, *map(session_key, users)]})}
         threads |= {
             row["thread"] for row in self._rows(pins, {"unit": users}, pins.c.experiment.in_(by_user))
         }
@@ -196,4 +211,4 @@ def _key(table: Table, row: Mapping[Any, Any]) -> tuple[Any, ...]:
 
 
 def _nameless() -> str:
-    return f"forgotten-{new_id()[12:]}"
+    return _NAMELESS + new_id()[12:]

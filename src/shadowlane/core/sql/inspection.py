@@ -8,6 +8,7 @@ from sqlalchemy import Column, Connection, Engine, func, select
 from shadowlane.core import documents
 from shadowlane.core.errors import UserError
 from shadowlane.core.records import UNFINISHED_SHADOW_TURNS
+from shadowlane.core.sql import erasing
 from shadowlane.core.sql.tables import counts, live_calls, pins, turns
 
 
@@ -67,8 +68,8 @@ def counts_since(engine: Engine, since: float) -> dict[str, dict[str, int]]:
     query = select(counts.c.scope, counts.c.name, func.sum(counts.c.n)).where(counts.c.at >= since)
     totals: dict[str, dict[str, int]] = {}
     with engine.connect() as connection:
-        # One is a level, which the readout shows.
-        names = set(distinct(connection, counts.c.name)) - {UNFINISHED_SHADOW_TURNS}
+        # One is a level, which the readout shows; the audit log has the other.
+        names = set(distinct(connection, counts.c.name)) - {UNFINISHED_SHADOW_TURNS, erasing.COUNTED_AS}
         query = query.where(counts.c.name.in_(names))  # so that the index skips all that is older
         for scope, name, total in connection.execute(query.group_by(counts.c.scope, counts.c.name)):
             totals.setdefault(scope, {})[name] = int(total)
