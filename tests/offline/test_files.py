@@ -147,3 +147,10 @@ def test_rows_are_grouped_by_label_however_it_is_spelled(random, ids):
     groups, labels = Table(pl.DataFrame({"id": cells})).groups("id")
     assert labels.to_list() == [f"zoë {number}" for number in dict.fromkeys(numbers)]
     assert labels.gather(groups.of_row).to_list() == [f"zoë {number}" for number in numbers]
+
+
+def test_durations_are_refused_as_ids(tmp_path):
+    path = tmp_path / "waits.parquet"
+    pl.DataFrame({"id": pl.Series([1]).cast(pl.Duration), "score": [1]}).write_parquet(path)
+    with pytest.raises(BadInput, match="holds Duration values"):
+        read(path)

@@ -39,6 +39,8 @@ class Table:
             cells = cells.cast(pl.String).str.strip_suffix(".0")
         elif cells.dtype == pl.Binary:
             cells = cells.bin.encode("hex")
+        elif cells.dtype == pl.Duration:
+            raise BadInput(f"column {quoted(column)} holds Duration values, not ids or names")
         cells = cells.cast(pl.String).str.strip_chars()
         if (
             cells.str.len_bytes().sum() != cells.str.len_chars().sum()
