@@ -152,7 +152,7 @@ class Servers:
     async def billing(self):
         return await self._started(Billing())
 
-    async def raw(self, on_connection):
+    async def raw(self, on_connection, ssl_context=None):
         """A TCP server; returns its URL."""
 
         async def serve(reader, writer):
@@ -162,6 +162,6 @@ class Servers:
             finally:
                 writer.close()
 
-        server = await asyncio.start_server(serve, "127.0.0.1", 0)
+        server = await asyncio.start_server(serve, "127.0.0.1", 0, ssl=ssl_context)
         self._stack.callback(server.close)
-        return f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        return f"{'https' if ssl_context else 'http'}://127.0.0.1:{server.sockets[0].getsockname()[1]}"

@@ -33,7 +33,7 @@ async def relay_with_own_links(
         headers["Content-Length"] = str(len(body))
         headers.add("Vary", "X-Forwarded-Host, X-Forwarded-Proto")
     reply.start(status, connection.reason, headers)
-    reply.send(body, True)
+    await reply.send_and_wait(body, True)
 
 
 def _public_base(request: Request) -> str:

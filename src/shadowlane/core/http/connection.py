@@ -137,6 +137,9 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        if self.origin.tls:
+            # While paused, TLS reads ahead, and drops what it holds if it gets as far as the socket's end.
+            self.transport.set_read_buffer_limits(high=1, low=0)  # type: ignore[attr-defined]
 
     def data_received(self, data: bytes) -> None:
         if self._status == 101:

@@ -88,7 +88,9 @@ class _Copier(Struct):
         for pending in self.pending:
             await pending
         held, self.held, self.pending = self.held, None, ()
-        if held is None or not self.reply.send(*held):
+        if held:
+            await self.reply.send_and_wait(*held)
+        else:
             await self.reply.incoming.writer.drain()
 
 

@@ -42,7 +42,7 @@ class Reply(web.StreamResponse):
         # Nothing that the base class sets up is used.
         self.incoming = incoming
         self.keep_alive = incoming.keep_alive
-        self.started = self._in_chunks = False
+        self.started = self._ended = self._in_chunks = False
         self._protocol = incoming.protocol
         self._unsent = b""
 
@@ -85,10 +85,18 @@ class Reply(web.StreamResponse):
         if not self.started:
             data, self._unsent, self.started = self._unsent + data, b"", True
         transport.write(data)
+        self._ended = last
         return not self._protocol.writing_paused
+
+    async def send_and_wait(self, data: bytes, last: bool) -> None:
+        """Returns once the client is reading."""
+        if not self.send(data, last):
+            await self.incoming.writer.drain()
 
     def break_off(self) -> None:
         """End the answer in a way that no client can take for a clean end."""
+        if self._ended:
+            return  # the client has all of it, and may have sent its next request on this connection
         self.keep_alive = False
         transport = self.incoming.transport
         if transport and not transport.is_closing() and self.incoming.version < HttpVersion11:
