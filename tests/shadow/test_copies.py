@@ -44,6 +44,11 @@ def test_credentials_are_dropped_in_camel_case_too():
     assert copy_of(kept | secrets).document == kept
 
 
+def test_a_credential_header_is_dropped_after_another_spelling_of_its_name():
+    copy = copy_of({}, headers={"x-usertoken": "hush", "x-userToken": "hush"})
+    assert "x-usertoken" not in copy.headers
+
+
 @pytest.mark.parametrize("zipped", [False, True])
 def test_a_form_is_cleaned_like_json(zipped):
     body = b"text=caf%C3%A9+callback&token=hush&response_url=hush&user%5Bpassword%5D=hush&in=thread-one"

@@ -37,8 +37,8 @@ def with_form(request: Request, form: str) -> Request:
 
 def without_secrets(live: Request, agent: Agent) -> Request:
     keep, request = agent.identity_names, live.with_headers({})
-    for name in filter(_is_unsafe_header, live.headers):
-        if name.lower() not in agent.user_names:
+    for name, _ in live.headers.items():  # the keys alone give only a repeated name's first spelling
+        if _is_unsafe_header(name) and name.lower() not in agent.user_names:
             request.headers.popall(name, None)
     if "?" in live.target:
         query = _without_secret_pairs(live.query, keep)
