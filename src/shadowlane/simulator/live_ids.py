@@ -24,7 +24,7 @@ def with_live_ids(asked: ToolRequest, live_ids: dict[str, str]) -> ToolRequest:
         return value
 
     call, request = asked.call, asked.request
-    if call is None or not may_hold([call.tool, call.arguments], [*live_ids]):
+    if call is None or not live_ids or not may_hold([call.tool, call.arguments], [*live_ids]):
         return asked
     name, arguments = restored([call.tool, call.arguments])
     if (name, arguments) == (call.tool, call.arguments):
