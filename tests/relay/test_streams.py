@@ -11,6 +11,7 @@ import pytest
 from aiohttp import web
 
 from shadowlane.core.http import upstream
+from shadowlane.gateway.routing import Router
 from tests.support import wire
 from tests.support.lane import Lane, until
 from tests.support.servers import Servers
@@ -176,6 +177,15 @@ async def test_a_turn_past_the_agents_timeout_gets_504_and_no_retry(servers, sha
     line, headers, _ = await wire.exchange(lane.url, wire.post())
     assert (line[9:12], dict(headers)[b"x-should-retry"]) == (b"504", b"false")
     assert (await lane.rows("turns", 1))[0]["failure"] == "timeout"
+
+
+async def test_an_answer_that_is_held_past_the_timeout_is_no_success(servers, shadowlane, monkeypatch):
+    minting = wire.answering(b'HTTP/1.1 200 OK\r\nContent-Length: 11\r\n\r\n{"id":"r1"}')
+    lane = await shadowlane(one_version(await servers.raw(minting), "openai-responses", timeout="100ms"))
+    monkeypatch.setattr(Router, "add_aliases", lambda *_: asyncio.Event().wait())
+    await wire.exchange(lane.url, wire.post(b"/v1/responses"))
+    [turn] = await lane.rows("turns", 1)
+    assert (turn["status"], turn["failure"]) == (504, "timeout")
 
 
 async def test_the_gateway_closes_an_idle_connection_before_any_common_server_would(puppet, http):

@@ -79,7 +79,8 @@ class Gateway:
             exchange.end()
         except (UpstreamError, TimeoutError) as error:
             exchange.end(error)
-            refusal = upstream_failure(error, reply, "agent")
+            if refusal := upstream_failure(error, reply, "agent"):
+                exchange.failure = exchange.failure or "timeout"  # a whole answer was still being held back
         except Refusal as error:
             exchange.end()
             exchange.failure, refusal = "refused", error
