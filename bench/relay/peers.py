@@ -52,6 +52,9 @@ class Running:
         url, headers = f"http://127.0.0.1:{self.admin}/api/{path}", {"authorization": f"Bearer {TOKEN}"}
         return await asyncio.to_thread(fetch, urllib.request.Request(url, method=method, headers=headers))
 
+    def end_of_log(self):
+        return (self.folder / "log").read_text()[-2000:]
+
     def stop(self):
         for process in self._all():
             with suppress(psutil.NoSuchProcess):
@@ -188,7 +191,7 @@ async def _until_it_serves(proxy):
                 socket.create_connection(("127.0.0.1", proxy.port)).close()
                 return await load.back_to_back(proxy.port, 1, load.body(), 1, turns_a_thread=3)
             await asyncio.sleep(0.1)
-    raise RuntimeError(f"it ended at its start:\n{(proxy.folder / 'log').read_text()[-2000:]}")
+    raise RuntimeError(f"it ended at its start:\n{proxy.end_of_log()}")
 
 
 @asynccontextmanager

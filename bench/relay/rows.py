@@ -41,7 +41,10 @@ async def _side_by_side(row, subjects, agents, repeats, work, **options):
         for _ in range(repeats):
             for peer, proxy in zip(subjects, proxies, strict=True):
                 before, counts = proxy.cpu_seconds(), await _served(agents)
-                done = await work(proxy, peer)
+                try:
+                    done = await work(proxy, peer)
+                except (OSError, RuntimeError) as error:
+                    raise RuntimeError(f"{peer.__name__} failed:\n{proxy.end_of_log()}") from error
                 await _settled(proxy, peer)
                 yield row, peer.__name__, (proxy.cpu_seconds() - before) / done * 1e6
                 if options.get("mirror"):
