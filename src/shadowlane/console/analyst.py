@@ -57,7 +57,7 @@ class Analyst:
 
 
 def _prepare() -> None:
-    os.nice(10)  # a live turn takes the core at once, and harm checks still get a tenth of one that is full
+    os.nice(10)  # behind live turns, while harm checks still get a tenth of a core that is full
     # Pools of threads would spin on the cores that serve, for work that comes in pieces too small to share.
     os.environ.update(POLARS_MAX_THREADS="1", OPENBLAS_NUM_THREADS="1")
     gc.set_threshold(20_000)  # above the rows of one fetch, which are freed by counting
