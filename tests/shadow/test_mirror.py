@@ -144,6 +144,7 @@ async def test_a_thread_whose_second_turn_ends_first_is_not_mirrored(servers, sh
     await until(lambda: world.v1.seen)
     world.v1.before_calls = None
     await lane.turn("u", "t")
+    await outcomes(lane, 1)  # in a fleet, the mirror hears of a turn some round trips after its client
     gate.set()
     await first
     await lane.turn("u", "t")
