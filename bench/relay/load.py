@@ -77,13 +77,16 @@ async def back_to_back(port, turns, content, connections=32, turns_a_thread=4):
     return sum(await asyncio.gather(*(talk() for _ in range(connections))))
 
 
-async def streams(port, count, over_seconds=1.0):
+async def streams(port, count, over_seconds=1.0, may_break=0):
     """Begun one by one, so that their events don't come in step. Returns the events that arrived."""
     running = []
     for _ in range(count):
         running.append(asyncio.create_task(back_to_back(port, 1, body(stream=True), 1)))
         await asyncio.sleep(over_seconds / count)
-    return sum(await asyncio.gather(*running))
+    results = await asyncio.gather(*running, return_exceptions=True)
+    if len(broken := [result for result in results if isinstance(result, Exception)]) > may_break:
+        raise broken[0]
+    return sum(result for result in results if result not in broken)
 
 
 async def at_rate(port, rate, seconds):

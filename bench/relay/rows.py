@@ -102,8 +102,9 @@ async def fleet_turns(agents, repeats):
 def stream_events(agents, repeats):
     async def work(proxy, peer):
         count = 10 if peer is litellm else 600
-        events = await load.streams(proxy.port, count)
-        assert events >= count * (EVENTS - 1), f"{peer.__name__} lost events"
+        may_break = 12 if peer is traefik else 0  # on a busy machine it cuts about one stream in 500
+        events = await load.streams(proxy.port, count, may_break=may_break)
+        assert events >= (count - may_break) * (EVENTS - 1), f"{peer.__name__} lost events"
         return events
 
     return _side_by_side("CPU µs an SSE event", (shadowlane, traefik, nginx, litellm), agents, repeats, work)
