@@ -89,7 +89,7 @@ def read(rules, body, cuts=(), *, keep_content, headers=None):
     for number in range(1, len(edges)):
         reader.feed(body[edges[number - 1] : edges[number]], number == len(edges) - 1)
     aliases = [minted for minted, source in reader.minted.items() if not source.local]
-    facts = (reader.failure, reader.reached_end, reader.input_tokens, reader.output_tokens, aliases)
+    facts = (reader.failure, reader.reached_end, *reader.tally.totals(), aliases)
     return facts, (reader.text, reader.client_calls, reader.minted)
 
 

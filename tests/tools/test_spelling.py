@@ -6,7 +6,8 @@ import random
 
 import pytest
 
-from shadowlane.core.tools.spelling import canonical, may_hold, parse_strictly
+from shadowlane.core.documents import may_hold
+from shadowlane.core.tools.spelling import canonical, parse_strictly
 
 KEYS = ('"a"', '"A"', r'"\u0041"', '"ß"', '"ss"', '"\u212a"', '"k"', '":"', r'"\u003a"', r'"\u003A"', '"b"')
 VALUES = ("1", "2.0", "1e16", "-0", str(10**30), "null", '"x:y"', r'"\u003a"', r'"\\"', r'"\ud83d"', "1e999")

@@ -54,6 +54,15 @@ def written(document: Json) -> bytes:
         return dump(document)
 
 
+def may_hold(document: Json, texts: Iterable[str]) -> bool:
+    """False only if no string or number in `document` has any of `texts` in it."""
+    try:
+        whole = msgspec.json.encode(document)
+        return any(msgspec.json.encode(text)[1:-1] in whole for text in texts)
+    except UnicodeEncodeError:
+        return True
+
+
 @cache
 def steps(path: str) -> tuple[Step, ...]:
     return tuple(map(_step, path.split("."))) if path else ()

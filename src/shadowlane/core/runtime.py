@@ -112,7 +112,7 @@ async def open_runtime(controller: Controller, notices: Notices) -> AsyncIterato
 
 
 def _store_seconds(controller: Controller) -> float:
-    """Each round holds up turns for a few milliseconds. Embedded, only the harm check waits for one: readers flush."""
+    """Each round holds up turns for a few milliseconds. Embedded they can be rare, since readouts flush first."""
     if not controller.database.embedded:
         return _FLEET_STORE_SECONDS
     return min(

@@ -55,14 +55,6 @@ class AnswerReader:
         return self._calls.asked if self._calls else {}
 
     @property
-    def input_tokens(self) -> int | None:
-        return self.tally.totals()[0]
-
-    @property
-    def output_tokens(self) -> int | None:
-        return self.tally.totals()[1]
-
-    @property
     def tokens(self) -> int | None:
         read, written = self.tally.totals()
         return None if read is None or written is None else read + written

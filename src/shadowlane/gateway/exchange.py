@@ -36,7 +36,7 @@ class Exchange:
 
     @property
     def cost(self) -> float | None:
-        return self.version.cost(*self.answer.tally.totals()) if self.answer and self.version.price else None
+        return self.version.cost(*self.answer.tally.totals()) if self.answer else None
 
     def begin(self, request: Request, rules: AnswerRules) -> None:
         """`request` is what goes to the version, overrides and all."""

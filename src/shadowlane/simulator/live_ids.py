@@ -4,11 +4,10 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from shadowlane.core.documents import Json
+from shadowlane.core.documents import Json, may_hold
 from shadowlane.core.http.message import Request
 from shadowlane.core.tools.calls import UNDECLARED, tool_call
 from shadowlane.core.tools.requests import ToolRequest
-from shadowlane.core.tools.spelling import may_hold
 
 
 def with_live_ids(asked: ToolRequest, live_ids: dict[str, str]) -> ToolRequest:
@@ -24,7 +23,7 @@ def with_live_ids(asked: ToolRequest, live_ids: dict[str, str]) -> ToolRequest:
         return value
 
     call, request = asked.call, asked.request
-    if call is None or not live_ids or not may_hold([call.tool, call.arguments], [*live_ids]):
+    if call is None or not live_ids or not may_hold([call.tool, call.arguments], live_ids):
         return asked
     name, arguments = restored([call.tool, call.arguments])
     if (name, arguments) == (call.tool, call.arguments):

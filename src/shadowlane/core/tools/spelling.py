@@ -59,15 +59,6 @@ def canonical(arguments: dict[str, Any]) -> str:
     return json.dumps(whole_numbers(arguments), sort_keys=True, separators=(",", ":"))
 
 
-def may_hold(document: Json, texts: list[str]) -> bool:
-    """False only if no string or number in `document` has any of `texts` in it."""
-    try:
-        whole = msgspec.json.encode(document)
-        return any(msgspec.json.encode(text)[1:-1] in whole for text in texts)
-    except UnicodeEncodeError:
-        return True
-
-
 def whole_numbers(value: Json) -> Json:
     """20.0 and 20 are one amount."""
     if isinstance(value, dict):

@@ -30,7 +30,6 @@ _MAX_FORM_BYTES = 256 * 2**10
 # A shorter id could be an ordinary word or number, so it is replaced only where a locator or a name points.
 _DISTINCTIVE_LENGTH = 8
 _WORTH_SEARCHING = 20
-_NEVER_ESCAPED = re.compile(r"[\w.:@/-]+", re.ASCII)
 
 Ids = dict[str, str | None]
 """The shadow's id for each live one; None where the live run minted one and the shadow did not."""
@@ -153,21 +152,19 @@ def _replace_everywhere(request: Request, ids: Ids) -> Request:
     if not ids.keys().isdisjoint(request.headers.values()):
         headers = Headers([(name, replace(name, value)) for name, value in request.headers.items()])
         request = structs.replace(request, headers=headers)
-    if "%" in request.target or _may_hold(request.target.encode("utf-8", "surrogatepass"), ids):
+    if "%" in request.target or _may_hold(request.target, ids):
         request = structs.replace(request, target=replace_encoded(request.target))
     if document is None:
         return with_form(request, replace_encoded(form)) if (form := form_of(request)) else request
-    if not _may_hold(documents.written(document), ids):
+    if not _may_hold(document, ids):
         return request
     changed = _map_keys_and_values(document, replace)
     return request if changed == document else request.with_document(changed)
 
 
-def _may_hold(text: bytes, ids: Ids) -> bool:
-    """False only if no id is in `text`, a URL or JSON. Searching for a few is much quicker than taking it apart."""
-    if len(ids) > _WORTH_SEARCHING:
-        return True
-    return any(not _NEVER_ESCAPED.fullmatch(live_id) or live_id.encode() in text for live_id in ids)
+def _may_hold(document: documents.Json, ids: Ids) -> bool:
+    """Searching for a few ids is much quicker than taking the document apart."""
+    return len(ids) > _WORTH_SEARCHING or documents.may_hold(document, ids)
 
 
 def _map_keys_and_values(
