@@ -1,7 +1,9 @@
 import json
+import random
 
 import pytest
 
+from shadowlane.gateway.mirror import shortening
 from shadowlane.gateway.mirror.shortening import shortened
 
 ROWS = [{"id": number, "tags": ["a", "b"]} for number in range(5000)]
@@ -22,3 +24,17 @@ def test_a_large_document_is_cut_says_so_and_keeps_its_short_fields(large):
 def test_a_document_that_fits_stays_whole():
     document = {"messages": ROWS[:100], "note": "é" * 1000}
     assert shortened(document, 6000) == document
+
+
+def test_the_size_that_a_level_passes_up_is_that_of_what_it_kept():
+    rng = random.Random(1)
+
+    def drawn(depth):
+        if not depth:
+            return rng.choice([None, 1.5, "a" * rng.randint(0, 300), json.dumps(ROWS[:9])])
+        below = [drawn(rng.randrange(depth)) for _ in range(rng.randint(0, 6))]
+        return rng.choice([below, {f"key {place}": value for place, value in enumerate(below)}])
+
+    for _ in range(300):
+        kept, size = shortening._shortened(drawn(4), rng.choice([0, 300, 2000]))
+        assert size == shortening._size(kept, 10**9)

@@ -111,3 +111,24 @@ def test_named_values_are_found_backwards_as_they_would_be_forwards():
         assert [match.regs for match in redaction._named_values(text)] == forwards[::-1], text
         found += len(forwards)
     assert found > 200
+
+
+def test_a_text_that_passes_as_harmless_matches_no_rule():
+    rules = re.compile("|".join([*PATTERNS, CARD_LIKE.pattern, redaction._NAMED_VALUE.pattern]))
+    secrets = ["123-45-6789", "415 555.1234", "4" * 13, f"sk_{'a' * 16}", "+49301234", "a@b.c", "pin=abcd"]
+    rng, harmless = random.Random(1), 0
+    for _ in range(4000):
+        letters = list(rng.choice([*secrets, "eyJaaaaaaaa.b.", "GB82WESTWESTWEST"]))
+        for _ in range(rng.randint(0, 3)):
+            letters[rng.randrange(len(letters))] = rng.choice(["", *"a7 ./*_-"])
+        if redaction._HARMLESS.fullmatch(text := "".join(letters)):
+            assert not rules.search(text), text
+            harmless += 1
+    assert harmless > 200
+
+
+def test_one_agents_rules_are_not_remembered_for_another():
+    document = {"nick": "x", "cust-1": "cust-2"}
+    assert redacted(document) == document
+    assert redacted(document, fields=["nick"], patterns=[r"cust-\d"]) == {"nick": HIDDEN, HIDDEN: HIDDEN}
+    assert redacted(document) == document

@@ -58,9 +58,12 @@ def may_hold(document: Json, texts: Iterable[str]) -> bool:
     """False only if no string or number in `document` has any of `texts` in it."""
     try:
         whole = msgspec.json.encode(document)
-        return any(msgspec.json.encode(text)[1:-1] in whole for text in texts)
+        for text in texts:
+            if whole.find(msgspec.json.encode(text)[1:-1]) >= 0:
+                return True
     except UnicodeEncodeError:
         return True
+    return False
 
 
 @cache
@@ -136,7 +139,7 @@ def _route(path: str) -> tuple[tuple[str, bool, tuple[Step, ...]], ...]:
 
 def find(document: Json, path: str) -> list[Json]:
     """Every value at `path` that is not null, in document order."""
-    # Most paths are plain keys, and most end early. Following those without lists is much faster.
+    # Most paths lead to one value, and most end early. Following those without lists is much faster.
     for key, optional, rest in _route(path):
         if key and type(document) is dict:
             if key in document:
@@ -145,6 +148,9 @@ def find(document: Json, path: str) -> list[Json]:
                 return []
         elif key == "0" and type(document) is list and document:
             document = document[0]
+        elif rest[0].values:
+            if not _passes(document, rest[0]):
+                return []
         else:
             return [value for value in _walk(document, rest) if value is not None]
     return [] if document is None else [document]
@@ -188,6 +194,10 @@ def merged(base: Json, changes: Json) -> Json:
     if not (isinstance(base, dict) and isinstance(changes, dict)):
         return changes
     return base | {key: merged(base.get(key), value) for key, value in changes.items()}
+
+
+def copy(document: Json) -> Json:
+    return msgspec.to_builtins(document)
 
 
 def map_text(document: Json, change: Callable[[str], Json]) -> Json:

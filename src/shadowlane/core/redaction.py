@@ -5,6 +5,7 @@ import logging
 import math
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 
 from msgspec import Struct
@@ -28,9 +29,11 @@ _SENSITIVE_FIELD = re.compile(
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[.\[\] ]")
 # As in a URL's query, a form, a header line or JSON that is cut short.
 _NAMED_VALUE = re.compile(r"""(?<![\w-])([\w-]{3,40})(?:=["']?|["']: ?["']|: )(?=([^\s"'&,;]{4,500}))""")
-_NAME_BACKWARDS = re.compile(r"""[=:]["']?[\w-]{3,40}""")
+_NAME_BACKWARDS = re.compile(r""":["']?[\w-]{3,40}""")
 _SMALLEST_CARD = 10**12
-_SHORTEST_KEY = 19
+# No built-in rule can match it: a key is longer, a phone number has eight digits, and the rest need other signs.
+_HARMLESS = re.compile(r"(?!.{19})[a-z_ ./*-]*+(?:[0-9][a-z_ ./*-]*+){0,7}+")
+_dump = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Unredactable(Exception):
@@ -39,7 +42,7 @@ class Unredactable(Exception):
 
 def redacted(document: Json, rules: Redaction, max_text: int = MAX_TEXT) -> Json:
     try:
-        return _Redactor(*rules.compiled, max_text + _OVERLAP).value(document)
+        return _Walk(_redactor(*rules.compiled), max_text + _OVERLAP).value(document)
     except Exception as error:
         log.error("redaction failed with %s, so nothing was stored", type(error).__name__)
         raise Unredactable from None
@@ -54,13 +57,35 @@ def redacted_json(document: Json, rules: Redaction) -> str | None:
 
 
 def redacted_text(text: str, rules: Redaction) -> str:
-    return _Redactor(*rules.compiled).text(text)
+    return _redactor(*rules.compiled).text(text)
 
 
-class _Redactor(Struct, gc=False):
-    fields: frozenset[str]
-    patterns: tuple[re.Pattern[str], ...]
-    searched: int = MAX_TEXT + _OVERLAP
+class _Redactor:
+    """An agent's rules, with the built-in ones."""
+
+    def __init__(self, fields: frozenset[str], patterns: tuple[re.Pattern[str], ...]) -> None:
+        self._patterns = patterns
+        self.hides = remembered(lambda name: _is_sensitive(name) or name.lower() in fields)
+        self.key = remembered(self.text)
+
+    def text(self, text: str, searched: int = MAX_TEXT + _OVERLAP) -> str:
+        if not self._patterns and _HARMLESS.fullmatch(text):
+            return text
+        head = without_sensitive(text[:searched])
+        for pattern in self._patterns:
+            head = pattern.sub(HIDDEN, head)
+        if "=" in head or ":" in head:
+            for named in [match for match in _named_values(head) if self.hides(match[1])]:
+                head = head[: named.start(2)] + HIDDEN + head[named.end(2) :]
+        return head if len(text) <= searched else f"{head[:-_OVERLAP]}[cut]"
+
+
+_redactor = lru_cache(maxsize=64)(_Redactor)
+
+
+class _Walk(Struct, gc=False):
+    redactor: _Redactor
+    searched: int
     room: int = MAX_VALUES
 
     def value(self, value: Json) -> Json:
@@ -69,17 +94,10 @@ class _Redactor(Struct, gc=False):
             return "[cut]"
         if isinstance(value, str):
             if value.lstrip()[:1] in ("{", "[") and isinstance(inner := parse(value), dict | list):
-                return json.dumps(self.value(inner), ensure_ascii=False)  # arguments often travel as text
-            return self.text(value)
+                return _dump(self.value(inner))  # arguments often travel as text
+            return self.redactor.text(value, self.searched)
         if isinstance(value, dict):
-            # As in a list of headers.
-            labelled = isinstance(label := value.get("name"), str) and self._hides(label)
-            return {
-                self.text(key): HIDDEN
-                if self._hides(key) or (labelled and key == "value")
-                else self.value(item)
-                for key, item in islice(value.items(), self.room)
-            }
+            return self._fields(value)
         if isinstance(value, list | tuple):
             cut = [f"[{len(value) - MAX_ITEMS} earlier items cut]"] if len(value) > MAX_ITEMS else []
             return cut + list(map(self.value, value[-MAX_ITEMS:]))  # a history ends with what matters
@@ -87,29 +105,22 @@ class _Redactor(Struct, gc=False):
             return HIDDEN if abs(value) >= _SMALLEST_CARD and is_card(str(value)) else value
         return value if value is None or math.isfinite(value) else str(value)
 
-    def _hides(self, key: str) -> bool:
-        return _is_sensitive(key) or key.lower() in self.fields
-
-    def text(self, text: str) -> str:
-        if len(text) < _SHORTEST_KEY and text.isalpha() and not self.patterns:
-            return text  # most keys, and many values
-        head = without_sensitive(text[: self.searched])
-        for pattern in self.patterns:
-            head = pattern.sub(HIDDEN, head)
-        if "=" in head or ":" in head:
-            for named in [match for match in _named_values(head) if self._hides(match[1])]:
-                head = head[: named.start(2)] + HIDDEN + head[named.end(2) :]
-        return head if len(text) <= self.searched else f"{head[:-_OVERLAP]}[cut]"
+    def _fields(self, fields: dict[str, Json]) -> dict[str, Json]:
+        hides, redacted_key, kept = self.redactor.hides, self.redactor.key, {}
+        labelled = isinstance(label := fields.get("name"), str) and hides(label)  # as in a list of headers
+        for key, value in islice(fields.items(), self.room):
+            hidden = hides(key) or (labelled and key == "value")
+            kept[redacted_key(key)] = HIDDEN if hidden else self.value(value)
+        return kept
 
 
 def _named_values(text: str) -> Iterator[re.Match[str]]:
-    """The last one first. Trying every word is slow, so the search runs backwards from each sign."""
-    for found in _NAME_BACKWARDS.finditer(text[::-1]):
+    """The last one first. Trying every word is slow, so the search skips to each sign and runs backwards."""
+    for found in _NAME_BACKWARDS.finditer(text.replace("=", ":")[::-1]):
         if match := _NAMED_VALUE.match(text, len(text) - found.end()):
             yield match
 
 
-@remembered
 def _is_sensitive(name: str) -> bool:
     name = name[:200]
     words = _WORD_BREAK.sub("_", name)

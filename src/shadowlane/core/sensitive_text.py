@@ -28,17 +28,18 @@ _IBAN = r"\b[A-Z]{2}\d{2}(?: ?[A-Z0-9]{4}){3,7}(?: ?[A-Z0-9]{1,3})?\b"
 # What every match holds: in the text itself, in its shape of runs, or in its shape of digits.
 _WITH_AT = (_EMAIL, _LOGIN_IN_URL)
 _BY_RUNS = (
-    (_TOOL_KEY, b":" + b"w" * 16, "/"),
-    (_ENCODED_TOOL_KEY, b"%" + b"w" * 18, "%3"),
-    (_AUTHORIZATION, b" " + b"w" * 16, ""),
-    (_JWT, b"", "eyJ"),
-    (_API_KEY, b"w" * 19, ""),
-    (_AWS_KEY, b"", "AKIA"),
+    (_TOOL_KEY, ":" + "w" * 16, "/"),
+    (_ENCODED_TOOL_KEY, "%" + "w" * 18, "%3"),
+    (_AUTHORIZATION, " " + "w" * 16, ""),
+    (_JWT, "", "eyJ"),
+    (_API_KEY, "w" * 19, ""),
+    (_AWS_KEY, "", "AKIA"),
 )
-_SHORTEST_RUN = b"w" * 14
-_BY_DIGITS = ((_SOCIAL_SECURITY, b"0-00-0000"), (_PHONE, b"+0"), (_US_PHONE, b"000-0000"), (_IBAN, b"AA00"))
+_SHORTEST_RUN = "w" * 14
+_BY_DIGITS = ((_SOCIAL_SECURITY, "0-00-0000"), (_PHONE, "+0"), (_US_PHONE, "000-0000"), (_IBAN, "AA00"))
 PATTERNS = (*_WITH_AT, _PRIVATE_KEY, *(clued[0] for clued in (*_BY_RUNS, *_BY_DIGITS)))
-_OTHER_SCRIPTS_DIGIT = re.compile(r"[^\D0-9]")
+_ASCII = bytes(range(128))
+_DIGIT = re.compile(r"\d")
 
 
 def _shape(*classes: tuple[bytes, bytes]) -> bytes:
@@ -61,18 +62,18 @@ def without_sensitive(text: str) -> str:
 
 def _possible(text: str) -> tuple[tuple[str, ...], bool]:
     """The patterns that could match, and whether a card number could."""
-    if not text.isascii() and _OTHER_SCRIPTS_DIGIT.search(text):
-        return PATTERNS, True
+    data = text.encode("utf-8", "surrogatepass")
+    if not text.isascii() and _DIGIT.search(data.translate(None, _ASCII).decode("utf-8", "surrogatepass")):
+        return PATTERNS, True  # the shapes don't know the digits of other scripts
     found: tuple[str, ...] = _WITH_AT if "@" in text else ()
     if "-----BEGIN" in text:
         found += (_PRIVATE_KEY,)
-    data = text.encode("utf-8", "surrogatepass")
-    if _SHORTEST_RUN in (runs := data.translate(_RUNS)):
+    if _SHORTEST_RUN in (runs := data.translate(_RUNS).decode("latin-1")):
         found += tuple([pattern for pattern, run, word in _BY_RUNS if run in runs and word in text])
-    if ord("0") not in (numbers := data.translate(_DIGITS)):
+    if "0" not in (numbers := data.translate(_DIGITS).decode("latin-1")):
         return found, False
     found += tuple([pattern for pattern, clue in _BY_DIGITS if clue in numbers])
-    return found, _US_PHONE in found or b"0" * 13 in numbers  # a card in groups has a phone's clue
+    return found, _US_PHONE in found or "0" * 13 in numbers  # a card in groups has a phone's clue
 
 
 @lru_cache(maxsize=256)

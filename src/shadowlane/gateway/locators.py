@@ -72,7 +72,7 @@ def rewrite(live: Request, copy: Request, locator: Locator, change: Callable[[st
 def _rewrite_fields(live: Request, copy: Request, path: str, change: Callable[[str, bool], str]) -> Request:
     if not (live_ids := set(filter(None, map(clean_id, documents.find(live.document, path))))):
         return copy
-    document = documents.map_text(copy.document, str)
+    document = documents.copy(copy.document)
     for container, key in documents.slots(document, path):
         # Another locator may have been here already.
         if (found := clean_id(container[key])) and found in live_ids:

@@ -47,12 +47,14 @@ def bodies(
     request: Request, sides: dict[str, tuple[str | None, list[Entry]]], rules: Redaction, room: int = ROOM
 ) -> Json:
     """`sides` has each run's answer text and calls, and `room` is for each part. None if a redaction fails."""
+    fits = len(request.body) <= room and "content-encoding" not in request.headers
     try:
-        kept = {"request": _redacted(_asked(request), rules, room)}
+        kept = {"request": _redacted(_asked(request), rules, room, fits)}
         for side, (text, entries) in sides.items():
             kept[side] = {
                 "text": text and _text(text, rules, room),
-                "calls": [
+                "calls": entries
+                and [
                     _call(entry, rules, _share_of_room(len(entries), room)) for entry in entries[:MAX_ITEMS]
                 ],
                 "calls_cut": len(entries[MAX_ITEMS:]),
@@ -101,7 +103,7 @@ def _asked(request: Request) -> Json:
 def _text(text: str, rules: Redaction, room: int) -> Json:
     """Where a profile names no text, it is a stream's events end to end. Fields are only found in each alone."""
     if text[0] != "{":
-        return _redacted(text, rules, room)
+        return _redacted(text, rules, room, len(text) <= room)
     return "\n".join(_redacted(piece, rules, room) for piece in _pieces(text))
 
 
@@ -124,8 +126,9 @@ def _share_of_room(parts: int, room: int = ROOM) -> int:
     return max(room // max(parts, 1), _LEAST_ROOM)
 
 
-def _redacted(value: Json, rules: Redaction, room: int = ROOM) -> Json:
+def _redacted(value: Json, rules: Redaction, room: int = ROOM, fits: bool = False) -> Json:
+    """`fits` says that it needs no measuring."""
     try:
-        return redacted(shortened(value, room), rules, room if room > ROOM else MAX_TEXT)
+        return redacted(value if fits else shortened(value, room), rules, room if room > ROOM else MAX_TEXT)
     except RecursionError:
         raise Unredactable from None

@@ -1,31 +1,29 @@
 """What it takes, besides its body, to send a stored turn again."""
 
-import re
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from shadowlane.core import documents
 from shadowlane.core.config.agents import Redaction
 from shadowlane.core.documents import Json
-from shadowlane.core.names import remembered
 from shadowlane.core.redaction import MAX_ITEMS, redacted_json, redacted_text
 from shadowlane.gateway import locators
 from shadowlane.gateway.answers import AnswerReader
 from shadowlane.gateway.arrivals import Arrival
 
-_is_protocol_header = remembered(
-    re.compile(r"accept|content-type|(anthropic|openai|a2a)-(version|beta|extensions)").fullmatch
-)
+_PROTOCOL_HEADERS = {"accept", "content-type"} | {
+    f"{protocol}-{detail}"
+    for protocol in ("anthropic", "openai", "a2a")
+    for detail in ("version", "beta", "extensions")
+}
 
 
 def envelope(arrival: Arrival, answer: AnswerReader | None, named: bool) -> Json:
     """Redacted. `named` says that the thread has an id, which a replay can replace with its own."""
     request, agent = arrival.request, arrival.agent
-    rules, of_identity = agent.redact, agent.identity_headers
-    headers = {
-        name: redacted_text(request.headers.getall(name)[-1], rules)
-        for name in map(str.lower, request.headers)
-        if name in of_identity or _is_protocol_header(name)
-    }
+    rules, wanted = agent.redact, agent.identity_headers | _PROTOCOL_HEADERS
+    headers = {}
+    for name in filter(wanted.__contains__, map(str.lower, request.headers)):
+        headers[name] = redacted_text(request.headers.getall(name)[-1], rules)
     for place in agent.thread_locators:
         if place.cookie and (thread := locators.read(request, place)):
             headers["cookie"] = f"{place.cookie}={redacted_text(thread, rules)}"

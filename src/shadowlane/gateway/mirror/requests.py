@@ -55,9 +55,14 @@ def shadow_request(arrival: Arrival, shadow: str, version: Version, known: Ids) 
 def _check_isolation(arrival: Arrival, version: Version) -> None:
     """The candidate's own body overrides can declare a hosted tool too."""
     live, rules = arrival.request, arrival.agent.profile.mirror
-    unreadable = live.body and live.document is None and (rules.refuse or rules.strip)
-    sent = with_overrides(live, version, {}, arrival.kind == "turn")
-    if unreadable or len(form_of(live) or "") > _MAX_FORM_BYTES or any_holds(rules.refuse, sent.document):
+    sent = with_overrides(live, version, {}, arrival.kind == "turn").document
+    if (
+        sent is None
+        and live.body
+        and (rules.refuse or rules.strip or len(form_of(live) or "") > _MAX_FORM_BYTES)
+    ):
+        raise Unmirrorable("not_isolated")
+    if any_holds(rules.refuse, sent):
         raise Unmirrorable("not_isolated")
 
 
@@ -152,19 +157,15 @@ def _replace_everywhere(request: Request, ids: Ids) -> Request:
     if not ids.keys().isdisjoint(request.headers.values()):
         headers = Headers([(name, replace(name, value)) for name, value in request.headers.items()])
         request = structs.replace(request, headers=headers)
-    if "%" in request.target or _may_hold(request.target, ids):
+    if "%" in request.target or any(map(request.target.__contains__, ids)):
         request = structs.replace(request, target=replace_encoded(request.target))
     if document is None:
         return with_form(request, replace_encoded(form)) if (form := form_of(request)) else request
-    if not _may_hold(document, ids):
+    # Searching for a few ids is much quicker than taking the document apart.
+    if len(ids) <= _WORTH_SEARCHING and not documents.may_hold(document, ids):
         return request
     changed = _map_keys_and_values(document, replace)
     return request if changed == document else request.with_document(changed)
-
-
-def _may_hold(document: documents.Json, ids: Ids) -> bool:
-    """Searching for a few ids is much quicker than taking the document apart."""
-    return len(ids) > _WORTH_SEARCHING or documents.may_hold(document, ids)
 
 
 def _map_keys_and_values(

@@ -10,43 +10,54 @@ _ALWAYS_KEPT = 100
 _MAX_FIELDS = 1000
 # With this much room a longer text stays, and the redaction cuts it where that is safe.
 _ROOM_FOR_TEXT = 1000
+_NESTED = (dict, list)
 
 
 def shortened(value: Json, room: int) -> Json:
     """To about `room` characters."""
+    return _shortened(value, room)[0]
+
+
+def _shortened(value: Json, room: int) -> tuple[Json, int]:
+    """With its size, so that no level has to measure it again."""
     if isinstance(value, list):
         return _latest(value, room)
     if isinstance(value, dict):
         return _shared_out(value, room)
-    if not isinstance(value, str) or len(value) <= max(room, _ALWAYS_KEPT):
-        return value
-    if value.lstrip()[:1] in ("{", "[") and isinstance(inner := documents.parse(value), dict | list):
-        return documents.dump(shortened(inner, room)).decode()
-    return value if room >= _ROOM_FOR_TEXT else "[cut]"
+    if isinstance(value, str) and len(value) > max(room, _ALWAYS_KEPT):
+        if value.lstrip()[:1] in ("{", "[") and isinstance(inner := documents.parse(value), dict | list):
+            value = documents.dump(shortened(inner, room)).decode()
+        elif room < _ROOM_FOR_TEXT:
+            value = "[cut]"
+    return value, _size(value, room)
 
 
-def _latest(items: list[Json], room: int) -> list[Json]:
+def _latest(items: list[Json], room: int) -> tuple[list[Json], int]:
     """A history ends with what matters."""
     kept: list[Json] = []
+    used = 0
     most = len(items) if len(items) <= MAX_ITEMS else MAX_ITEMS - 1  # the note of the cut is an item too
-    while len(kept) < most and (room > 0 or not kept):
-        kept.append(shortened(items[-1 - len(kept)], room))
-        room -= _size(kept[-1], room)
-    cut = [f"[{len(items) - len(kept)} earlier items cut]"] if len(kept) < len(items) else []
-    return cut + kept[::-1]
+    while len(kept) < most and (used < room or not kept):
+        item, size = _shortened(items[-1 - len(kept)], room - used)
+        kept.append(item)
+        used += size
+    if len(kept) < len(items):
+        kept.append(f"[{len(items) - len(kept)} earlier items cut]")
+        used += _size(kept[-1], room)
+    return kept[::-1], used + len(kept) + 1
 
 
-def _shared_out(fields: dict[str, Json], room: int) -> dict[str, Json]:
+def _shared_out(fields: dict[str, Json], room: int) -> tuple[dict[str, Json], int]:
     """Short fields stay whole, and the long ones share what is left."""
     if len(fields) > _MAX_FIELDS:
         fields = dict(islice(fields.items(), _MAX_FIELDS)) | {"[cut]": "[cut]"}
-    sizes, kept = {key: _size(value, room) for key, value in fields.items()}, dict[str, Json]()
-    if sum(sizes.values()) <= room:
-        return fields
-    for key in sorted(fields, key=sizes.__getitem__):
-        kept[key] = shortened(fields[key], room // (len(fields) - len(kept)))
-        room -= len(key) + _size(kept[key], room)
-    return {key: kept[key] for key in fields}
+    sizes = {key: _size(value, room) for key, value in fields.items()}
+    if sum(sizes.values()) > room:
+        fields = fields.copy()
+        for done, key in enumerate(sorted(fields, key=sizes.__getitem__)):
+            fields[key], sizes[key] = _shortened(fields[key], room // (len(fields) - done))
+            room -= len(key) + sizes[key]
+    return fields, sum(sizes.values()) + sum(map(len, fields)) + 3 * len(fields) + 1
 
 
 def _size(value: Json, enough: int) -> int:
@@ -56,10 +67,12 @@ def _size(value: Json, enough: int) -> int:
         node = pending.pop()
         if isinstance(node, str):
             size += len(node) + 2
-        elif isinstance(node, dict | list):
+        elif isinstance(node, _NESTED):
             size += len(node) + 1
             if size <= enough:
-                pending += (*node, *node.values()) if isinstance(node, dict) else node
+                pending += node
+                if isinstance(node, dict):
+                    pending += node.values()
         else:
             size += len(str(node))
         if size > enough:

@@ -1,6 +1,7 @@
 """Keeps the client's credentials and callback URLs from a shadow, which could act on the real world with them."""
 
 import re
+from operator import itemgetter
 from urllib.parse import unquote_plus
 
 from shadowlane.core import documents
@@ -37,20 +38,23 @@ def with_form(request: Request, form: str) -> Request:
 
 def without_secrets(live: Request, agent: Agent) -> Request:
     keep, request = agent.identity_names, live.with_headers({})
-    for name, _ in live.headers.items():  # the keys alone give only a repeated name's first spelling
-        if _is_unsafe_header(name) and name.lower() not in agent.user_names:
+    # The keys alone give only a repeated name's first spelling.
+    for name in filter(_is_unsafe_header, map(itemgetter(0), live.headers.items())):
+        if name.lower() not in agent.user_names:
             request.headers.popall(name, None)
     if "?" in live.target:
         query = _without_secret_pairs(live.query, keep)
         request.target = f"{live.path}?{query}" if query else live.path
     if (sent := live.document) is None:
         return with_form(request, _without_secret_pairs(form, keep)) if (form := form_of(live)) else request
-    document = _without_secret_fields(sent, keep)
-    if paths := agent.profile.mirror.strip:
-        document = documents.map_text(document, str)
-        for path in paths:
-            documents.remove(document, path)
-    return request if document == sent else request.with_document(document)
+    document = sent
+    if _secret_slots(document, keep):
+        for container, key in _secret_slots(document := documents.copy(document), keep):
+            del container[key]
+    for path in agent.profile.mirror.strip:
+        if documents.slots(document, path):
+            documents.remove(document := documents.copy(document), path)
+    return request if document is sent else request.with_document(document)
 
 
 def _without_secret_pairs(encoded: str, keep: frozenset[str]) -> str:
@@ -62,13 +66,15 @@ def _without_secret_pairs(encoded: str, keep: frozenset[str]) -> str:
     return "&".join(filter(stays, encoded.split("&")))
 
 
-def _without_secret_fields(document: documents.Json, keep: frozenset[str]) -> documents.Json:
-    if isinstance(document, list):
-        return [_without_secret_fields(item, keep) if type(item) in _NESTED else item for item in document]
-    if not isinstance(document, dict):
-        return document
-    return {
-        key: value if key in _CONTENT_KEYS else _without_secret_fields(value, keep)
-        for key, value in document.items()
-        if key in keep or not (is_secret(key) and isinstance(value, str | dict | list))
-    }
+def _secret_slots(document: documents.Json, keep: frozenset[str]) -> list[tuple[documents.Json, str]]:
+    found, pending = [], [document]
+    for node in pending:
+        if isinstance(node, list):
+            pending += node
+        elif isinstance(node, dict):
+            for key, value in node.items():
+                if is_secret(key) and key not in keep and isinstance(value, str | dict | list):
+                    found.append((node, key))
+                elif type(value) in _NESTED and key not in _CONTENT_KEYS:
+                    pending.append(value)
+    return found
