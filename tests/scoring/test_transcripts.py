@@ -47,7 +47,7 @@ async def test_only_the_turns_that_the_config_asks_for_are_kept(servers, shadowl
 
 @pytest.mark.parametrize(
     ("target", "value"),
-    [("core.redaction._Redactor.value", lambda *_: 1 / 0), ("gateway.transcripts.BURST_SECONDS", 0)],
+    [("core.redaction._Walk.value", lambda *_: 1 / 0), ("gateway.transcripts.BURST_SECONDS", 0)],
 )
 async def test_a_redaction_that_fails_or_has_no_time_stores_no_content(
     servers, shadowlane, monkeypatch, target, value
