@@ -102,8 +102,9 @@ async def test_a_link_to_another_tool_server_leads_to_the_simulator_and_makes_no
     assert (pair.seen[0], pair.effects) == ({"link": simulated}, {"same": 1})
 
 
-async def test_a_turn_that_is_redirected_counts_once(servers, shadowlane):
-    world = await with_tools(servers, shadowlane)
+@pytest.mark.parametrize("history", ["client", "version"])
+async def test_a_turn_that_is_redirected_counts_once(servers, shadowlane, history):
+    world = await with_tools(servers, shadowlane, history=history)
     answer = world.v1.handler
 
     async def adding_a_slash(request):

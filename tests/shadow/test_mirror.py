@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 import pytest
 from aiohttp import web
 
+from shadowlane.core.runs import Runs
 from shadowlane.gateway import assignment
 from shadowlane.gateway.mirror import queue
 from tests.shadow.helpers import hold, outcomes, readout_of, waiting
@@ -152,6 +153,27 @@ async def test_a_thread_whose_second_turn_ends_first_is_not_mirrored(servers, sh
     assert not world.s2.seen
 
 
+async def test_a_turn_that_overtakes_a_stalled_one_is_not_run_without_it(servers, shadowlane, monkeypatch):
+    world = await with_tools(servers, shadowlane, history="version")
+    lane, answered, close = world.lane, asyncio.Event(), Runs.close
+
+    async def stalled(runs, opened):
+        monkeypatch.setattr(Runs, "close", close)
+        await answered.wait()  # as when Redis is slow to answer one replica
+        return await close(runs, opened)
+
+    await lane.turn("u", "t", number=1)
+    await outcomes(lane, 1)
+    monkeypatch.setattr(Runs, "close", stalled)
+    await lane.turn("u", "t", number=2)
+    await lane.turn("u", "t", number=3)
+    await outcomes(lane, 2)
+    answered.set()
+    found = await outcomes(lane, 3)
+    assert [seen.json["number"] for seen in world.s2.seen] == [1]
+    assert found == ["compared", "thread_gap", "out_of_order"]
+
+
 @pytest.mark.parametrize(("history", "then"), [("version", "thread_gap"), ("client", "compared")])
 async def test_a_run_past_its_deadline_is_a_run_error(servers, shadowlane, history, then):
     world = await with_tools(servers, shadowlane, history=history)
@@ -199,8 +221,9 @@ async def test_unreported_usage_is_still_charged(servers, shadowlane):
     assert await outcomes(world.lane, 2) == ["compared", "budget"]
 
 
-async def test_a_turn_that_the_agent_rejected_is_no_gap_unless_it_acted(servers, shadowlane):
-    world = await with_tools(servers, shadowlane)
+@pytest.mark.parametrize("history", ["client", "version"])
+async def test_a_turn_that_the_agent_rejected_is_no_gap_unless_it_acted(servers, shadowlane, history):
+    world = await with_tools(servers, shadowlane, history=history)
     usual = world.v1.handler
 
     async def reject(request):

@@ -1,11 +1,13 @@
 """Short-lived state that listeners share: open runs, their tool calls, and each mirrored thread's progress."""
 
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+_ABSENT = (None, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +23,7 @@ class SharedState:
     """Each method is one atomic step. Values are immutable. `fleet.shared` is the same in Redis."""
 
     def __init__(self) -> None:
-        self._spaces: dict[Space[Any], dict[str, tuple[Any, float]]] = {}
+        self._spaces: defaultdict[Space[Any], dict[str, tuple[Any, float]]] = defaultdict(dict)
 
     @property
     def outages(self) -> int:
@@ -48,7 +50,7 @@ class SharedState:
 
     async def delete(self, space: Space[T], key: str) -> bool:
         """Says whether it was there."""
-        return self._spaces.get(space, {}).pop(key, None) is not None
+        return self._spaces[space].pop(key, None) is not None
 
     async def increase(self, space: Space[float], key: str, by: float = 1) -> float:
         total: float = (self._value(space, key) or 0) + by
@@ -79,10 +81,9 @@ class SharedState:
                 del entries[key]
 
     def _value(self, space: Space[Any], key: str) -> Any:
-        entries = self._spaces.get(space)
-        return entry[0] if entries and (entry := entries.get(key)) else None
+        return self._spaces[space].get(key, _ABSENT)[0]
 
     def _set(self, space: Space[Any], key: str, value: object) -> None:
-        entries = self._spaces.setdefault(space, {})
+        entries = self._spaces[space]
         entries.pop(key, None)  # keeps each space in order of expiry
         entries[key] = (value, time.monotonic() + space.seconds)

@@ -37,6 +37,7 @@ class Spool(ABC):
         self._lock = asyncio.Lock()
         self._unsealed: list[AnyRecord] = []
         self._counts: Counter[tuple[str, str]] = Counter()
+        self._levels: dict[tuple[str, str, str], int] = {}
         self._batches = self._records = 0
         self._due = self._closing = False
 
@@ -48,6 +49,12 @@ class Spool(ABC):
 
     def count(self, scope: str, name: str, n: int = 1) -> None:
         self._counts[scope, name] += n
+
+    def note_level(self, id: str, scope: str, name: str, n: int) -> None:
+        """A count that replaces the last one with its id. Each batch takes only the latest."""
+        self._levels[id, scope, name] = n
+        if not self._due:
+            self._soon()
 
     def note_open_turns(self, change: int) -> None:
         """If this process dies, the turns that it had open are counted as interrupted."""
@@ -104,6 +111,9 @@ class Spool(ABC):
         if not self._due:
             return
         records, self._unsealed, self._due = self._unsealed, [], False
+        while self._levels:
+            (id, scope, name), n = self._levels.popitem()
+            records.append(Count(id, time.time(), scope, name, n))
         self._batches += 1
         batch = Batch(
             self.source, self._batches, self._records, time.time(), self.open_turns, records, self._closing

@@ -26,6 +26,7 @@ class LiveExchange(Exchange):
     watch: transcripts.Watch | None = None
     span: Span | None = None
     run: OpenRun | None = None
+    tickets: dict[str, int] | None = None
     status: int | None = None
     will_be_resent = False
     _aliased = 0
@@ -79,7 +80,9 @@ class LiveExchange(Exchange):
             await self._router.add_aliases(self.route.pin, keys)
 
     def twin(self, calls: ClosedRun) -> LiveTwin:
-        return LiveTwin(self.arrival, self.route, self.record(calls), self.answer, calls, span=self.span)
+        return LiveTwin(
+            self.arrival, self.route, self.record(calls), self.answer, calls, self.span, self.tickets
+        )
 
     def record(self, calls: ClosedRun) -> Turn:
         pin, user, entries = self.route.pin, self.arrival.user, calls.entries

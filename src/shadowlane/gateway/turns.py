@@ -13,7 +13,7 @@ from shadowlane.core.http.message import origin
 from shadowlane.core.http.relay import add_forwarded_headers, relay, upstream_failure
 from shadowlane.core.http.reply import Refusal, Reply
 from shadowlane.core.records import Turn
-from shadowlane.core.runs import NO_CALLS, Run
+from shadowlane.core.runs import NO_CALLS, ClosedRun, Run
 from shadowlane.core.runtime import Runtime
 from shadowlane.core.telemetry.spans import Span
 from shadowlane.gateway import overrides, transcripts
@@ -138,6 +138,8 @@ class Gateway:
             raise Refusal(
                 503, "degraded", "This conversation can't continue right now. Please try again shortly."
             )
+        if pin.shadows:
+            exchange.tickets = await self._mirror.tickets_for(arrival, exchange.route)
         # So that a crash can't leave a served thread unpinned, or a turn uncounted.
         await runtime.spool.secured()
         if limit := arrival.agent.timeout:
@@ -166,8 +168,10 @@ class Gateway:
             self._background.tell(arrival, exchange.answer)
         if arrival.rule.poll and (run := BackgroundRun.of(exchange, arrival.rule)):
             self._runtime.tasks.spawn("follow a background run", self._finish_later(exchange, run))
-        elif exchange.run or exchange.keep_content:
+        elif exchange.run:
             self._runtime.tasks.spawn("finish a turn", self._finish_with_calls(exchange))
+        elif exchange.keep_content:
+            self._mirror.offer(self._recorded(exchange, NO_CALLS))
         elif exchange.arrival.kind == "turn":
             self._record(exchange.record(NO_CALLS), exchange.span)
 
@@ -178,20 +182,23 @@ class Gateway:
             self._runtime.spans.end_turn(span, turn)
 
     async def _finish_with_calls(self, exchange: LiveExchange) -> None:
-        await self._mirror.offer(await self._recorded(exchange))
+        self._mirror.offer(self._recorded(exchange, await self._calls_of(exchange)))
 
     async def _finish_later(self, exchange: LiveExchange, run: BackgroundRun) -> None:
         """The turn takes its place in the mirror now, or the thread's next turn could get ahead of it."""
         ending: asyncio.Future[LiveTwin] = asyncio.Future()
         try:
             with self._background.listening(exchange.arrival, run):
-                await self._mirror.offer(exchange.twin(NO_CALLS)._replace(ending=ending))
+                self._mirror.offer(exchange.twin(NO_CALLS)._replace(ending=ending))
                 await self._background.follow(exchange.arrival, run)
         finally:
-            ending.set_result(await self._recorded(exchange))
+            ending.set_result(self._recorded(exchange, await self._calls_of(exchange)))
 
-    async def _recorded(self, exchange: LiveExchange) -> LiveTwin:
-        twin = exchange.twin(await self._runtime.runs.close(exchange.run) if exchange.run else NO_CALLS)
+    async def _calls_of(self, exchange: LiveExchange) -> ClosedRun:
+        return await self._runtime.runs.close(exchange.run) if exchange.run else NO_CALLS
+
+    def _recorded(self, exchange: LiveExchange, calls: ClosedRun) -> LiveTwin:
+        twin = exchange.twin(calls)
         if exchange.arrival.kind == "turn":
             self._record(twin.turn, exchange.span)
         if exchange.watch and exchange.arrival.kind == "turn":

@@ -23,20 +23,17 @@ class Spending:
         self._shared = runtime.shared
         self._seeding = asyncio.Lock()
 
-    async def has_room(self, shadow: str, budget: Budget) -> bool:
+    async def admits(self, shadow: str, budget: Budget, is_turn: bool) -> bool:
+        """Turns are taken in advance. Tokens and cost are known only afterwards, so running turns can overshoot."""
         day = _day_of(shadow)
         if (turns := await self._shared.get(_SPENT, day + "turns")) is None:
             turns = await self._seed(shadow, day)
         for measure, cap in ("tokens", budget.tokens), ("cost", budget.cost):
             if cap is not None and (await self._shared.get(_SPENT, day + measure) or 0) >= cap:
                 return False
-        return turns < budget.turns
-
-    async def take_turn(self, shadow: str, budget: Budget) -> bool:
-        """Turns are taken in advance. Tokens and cost are known only afterwards, so running turns can overshoot."""
-        return await self.has_room(shadow, budget) and (
-            await self._shared.increase(_SPENT, _day_of(shadow) + "turns") <= budget.turns
-        )
+        if turns >= budget.turns:
+            return False
+        return not is_turn or await self._shared.increase(_SPENT, day + "turns") <= budget.turns
 
     async def charge(self, pair: Pair) -> None:
         day = _day_of(pair.shadow)

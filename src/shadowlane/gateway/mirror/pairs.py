@@ -30,9 +30,10 @@ class LiveTwin(NamedTuple):
     turn: Turn
     answer: AnswerReader | None
     calls: ClosedRun
+    span: Span | None = None
+    tickets: dict[str, int] | None = None
     ending: "asyncio.Future[LiveTwin] | None" = None
     """For a run that goes on in the background, this twin as it will be at the end."""
-    span: Span | None = None
 
     async def ended(self) -> "LiveTwin":
         twin = await asyncio.shield(self.ending) if self.ending else self
@@ -180,13 +181,12 @@ def _charged_tokens(live: LiveTwin, shadow: ShadowTwin) -> tuple[int, int]:
 
 
 def client_calls(agent: Agent, answer: AnswerReader | None) -> list[Entry]:
-    calls = []
+    entries = []
     for asked in answer.client_calls.values() if answer else ():
         parsed = (
             documents.parse(asked.arguments or "{}") if isinstance(asked.arguments, str) else asked.arguments
         )
         arguments = parsed if isinstance(parsed, dict) else {"input": asked.arguments}
-        calls.append(
-            tool_call(bodies.CLIENT, asked.name, agent.client_tools.get(asked.name, UNDECLARED), arguments)
-        )
-    return [Entry(call, "real") for call in calls]
+        call = tool_call(bodies.CLIENT, asked.name, agent.client_tools.get(asked.name, UNDECLARED), arguments)
+        entries.append(Entry(call, "real"))
+    return entries

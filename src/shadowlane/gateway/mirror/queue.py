@@ -5,21 +5,22 @@ Every turn of a sampled thread leaves one record for each shadow: a pair, or the
 
 import asyncio
 import logging
-import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from shadowlane.core.config.agents import Shadow
 from shadowlane.core.errors import StoreUnavailable
 from shadowlane.core.ids import new_id
-from shadowlane.core.records import UNFINISHED_SHADOW_TURNS, Count
+from shadowlane.core.records import UNFINISHED_SHADOW_TURNS
 from shadowlane.core.runtime import Runtime
 from shadowlane.core.tasks import Tasks
+from shadowlane.gateway.arrivals import Arrival
 from shadowlane.gateway.mirror import pairs
 from shadowlane.gateway.mirror.pairs import LiveTwin
 from shadowlane.gateway.mirror.requests import Unmirrorable
 from shadowlane.gateway.mirror.threads import Place, Progress, ShadowThreads
 from shadowlane.gateway.mirror.twins import Twins, running_spec
+from shadowlane.gateway.routing import Route
 
 log = logging.getLogger(__name__)
 MAX_WAITING_BYTES = 128 * 2**20
@@ -49,6 +50,7 @@ class Mirror:
         self._threads = ShadowThreads(runtime.shared)
         self._twins = Twins(runtime)
         self._lanes: dict[str, _Lane] = {}
+        self._offered = 0
         self._tasks = Tasks()
         self._tasks.every(lambda: 0.25, "ending shadows that missed a turn", self._threads.end_missed)
 
@@ -57,41 +59,77 @@ class Mirror:
         return self._lanes[shadow].requests if shadow in self._lanes else 0
 
     async def close(self) -> None:
-        await asyncio.sleep(0)  # a task that is cancelled before it has begun could not count itself
+        # A request that is cancelled while it takes or leaves its place would hold up its thread.
+        while self._offered > sum(map(self.waiting, self._lanes)):
+            await asyncio.sleep(0.01)
         await self._tasks.close()
 
-    async def offer(self, live: LiveTwin) -> None:
+    async def tickets_for(self, arrival: Arrival, route: Route) -> dict[str, int]:
+        """By shadow, before the live agent gets the request. One that brings its own history needs none."""
+        tickets = {}
+        if arrival.agent.history_holder != "client" and route.named and arrival.kind != "follow_up":
+            for name in route.pin.shadows.split():
+                with suppress(StoreUnavailable):
+                    tickets[name] = await self._threads.draw_ticket(f"{name}:{route.pin.thread}")
+        return tickets
+
+    def offer(self, live: LiveTwin) -> None:
         for name in live.route.pin.shadows.split():
-            try:
-                await self._offer_to(name, live)
-            except Exception as error:
-                self._skip(name, live, error)
+            self._offered += 1
+            self._tasks.spawn(f"mirror to {name}", self._mirror(name, live))
 
-    async def _offer_to(self, name: str, live: LiveTwin) -> None:
-        key, place = f"{name}:{live.turn.thread}", None
-        if live.route.fresh and live.turn.thread:
-            await self._threads.begin(key)
-        if live.arrival.kind == "follow_up":
-            return
-        if live.turn.failure in ("client_error", "unreachable", "refused") and not live.calls.entries:
-            raise Unmirrorable("live_rejected")  # the agent never acted on it, so leaving it out is no gap
-        if live.turn.thread:
-            place = await self._threads.take_place(key)
+    async def _mirror(self, name: str, live: LiveTwin) -> None:
+        place = after = None
         try:
-            lane = self._lane_for(name, live, place)
-        except Unmirrorable:
+            place = await self._take_place(name, live)
+            if place and live.tickets and await self._threads.has_overtaken(place, live.tickets.get(name, 0)):
+                raise Unmirrorable("out_of_order")
+            if live.arrival.kind != "follow_up":
+                after = await self._run(name, place, live)
+        except (Exception, asyncio.CancelledError) as error:
+            self._skip(name, live, error)
+        try:
             if place:
-                await self._threads.end_at(place)
-            raise
-        self._count(name, lane, live, +1)
-        self._tasks.spawn(f"mirror to {name}", self._mirror(name, lane, place, live))
+                await self._threads.leave(place, after)
+        finally:
+            self._offered -= 1
 
-    def _lane_for(self, name: str, live: LiveTwin, place: Place | None) -> _Lane:
+    async def _take_place(self, name: str, live: LiveTwin) -> Place | None:
+        turn, key = live.turn, f"{name}:{live.turn.thread}"
+        if live.route.fresh and turn.thread:
+            await self._threads.begin(key)
+        is_rejected = turn.failure in ("client_error", "unreachable", "refused") and not live.calls.entries
+        if not is_rejected and live.arrival.kind != "follow_up":
+            return await self._threads.take_place(key) if turn.thread else None
+        if live.tickets and name in live.tickets:
+            await self._threads.leave_out(key)
+        if is_rejected:
+            raise Unmirrorable("live_rejected")  # the agent never acted on it, so leaving it out is no gap
+        return None
+
+    async def _run(self, name: str, place: Place | None, live: LiveTwin) -> Progress | None:
+        """A turn with no `place` belongs to no thread."""
+        lane = self._lane_for(name, live, place, size := _size(live))
+        before, slots = place.progress if place else Progress(), lane.slots
+        self._count(name, lane, live, size, +1)
+        try:
+            ended = await live.ended() if live.ending else live
+            if before is None or slots.locked():
+                before = await self._wait(slots, place)
+            else:
+                await slots.acquire()
+            try:
+                return await self._twins.run(name, ended, before)
+            finally:
+                slots.release()
+        finally:
+            self._count(name, lane, live, size, -1)
+
+    def _lane_for(self, name: str, live: LiveTwin, place: Place | None, size: int) -> _Lane:
         spec = running_spec(self._runtime.controller.snapshot, name)
         if not live.route.named and live.arrival.agent.history_holder != "client":
-            raise Unmirrorable(
-                "no_thread_id"
-            )  # the agent finds its history by something that can't be replaced
+            # The agent finds its history by something that can't be replaced.
+            raise Unmirrorable("no_thread_id")
         if live.turn.thread and not place:
             raise Unmirrorable("thread_gap")
         if live.turn.status == 101:
@@ -99,33 +137,15 @@ class Mirror:
         if live.turn.failure == "abandoned":
             raise Unmirrorable("live_abandoned")
         lane = self._lanes.get(name) or self._lanes.setdefault(name, _Lane())
-        if not lane.has_room(spec, _size(live)):
+        if not lane.has_room(spec, size):
             raise Unmirrorable("queue_full")
         return lane
-
-    async def _mirror(self, name: str, lane: _Lane, place: Place | None, live: LiveTwin) -> None:
-        """A turn with no `place` belongs to no thread."""
-        after, slots = None, lane.slots
-        try:
-            ended = await live.ended()
-            before = await self._wait(slots, place)
-            try:
-                after = await self._twins.run(name, ended, before)
-            finally:
-                slots.release()
-        except (Exception, asyncio.CancelledError) as error:
-            self._skip(name, live, error)
-        finally:
-            self._count(name, lane, live, -1)
-        if place:
-            with suppress(StoreUnavailable):
-                await (self._threads.advance(place, after) if after else self._threads.end_at(place))
 
     async def _wait(self, slots: asyncio.Semaphore, place: Place | None) -> Progress:
         """For the request before this one, and then for a slot."""
         try:
             async with asyncio.timeout(MAX_WAIT_SECONDS):
-                progress = await self._threads.wait_for(place) if place else Progress()
+                progress = place.progress or await self._threads.wait_for(place) if place else Progress()
                 if progress is None:
                     raise Unmirrorable("thread_gap")
                 await slots.acquire()
@@ -147,15 +167,17 @@ class Mirror:
         if live.arrival.kind == "turn":
             self._runtime.spool.put(pairs.skipped(name, live, reason))
 
-    def _count(self, name: str, lane: _Lane, live: LiveTwin, change: int) -> None:
+    def _count(self, name: str, lane: _Lane, live: LiveTwin, size: int, change: int) -> None:
         lane.requests += change
-        lane.size += change * _size(live)
+        lane.size += change * size
         if live.arrival.kind == "turn":
             lane.turns += change
             # Stored, so that the turns that a killed process held are not forgotten.
-            self._runtime.spool.put(Count(lane.id, time.time(), name, UNFINISHED_SHADOW_TURNS, lane.turns))
+            self._runtime.spool.note_level(lane.id, name, UNFINISHED_SHADOW_TURNS, lane.turns)
 
 
 def _size(live: LiveTwin) -> int:
-    results = sum(len(entry.result.body) for entry in live.calls.entries if entry.result)
-    return len(live.arrival.request.body) + (live.answer.size if live.answer else 0) + results
+    size = len(live.arrival.request.body) + (live.answer.size if live.answer else 0)
+    for entry in live.calls.entries:
+        size += len(entry.result.body) if entry.result else 0
+    return size

@@ -1,8 +1,7 @@
 """Keeps a mirrored thread's turns in order, and what its shadow carries from one to the next."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from msgspec import Struct
 
@@ -27,23 +26,45 @@ class Place(Struct, frozen=True):
 
     key: str
     number: int
+    progress: Progress | None
+    """The thread as the request before this one left it, if that had run when the place was taken."""
 
 
 _PROGRESS = Space("shadow-thread", Progress, IDLE_SECONDS)
-_NUMBERS = Space("shadow-number", float, IDLE_SECONDS + 3600)
-_GAPS = Space("shadow-gap", float, IDLE_SECONDS + 3600)
+_NUMBERS, _GAPS, _TICKETS, _LEFT_OUT = (
+    Space(f"shadow-{name}", float, IDLE_SECONDS + 3600) for name in ("number", "gap", "ticket", "left-out")
+)
 
 
 class ShadowThreads:
     """A request runs only once the one numbered before it has, so a number that is never run ends the shadow.
 
     A thread that has no progress has no shadow: it was never begun here, or a gap has ended it.
+
+    A request is numbered after its client is answered, so a stall can let the next one get ahead of it, and a
+    crash can leave it out. A ticket, drawn before the request is sent, shows that.
     """
 
     def __init__(self, shared: SharedState) -> None:
         self._shared = shared
-        self._waiting: dict[Place, asyncio.Event] = {}
+        self._waiting: dict[tuple[str, int], asyncio.Event] = {}
         self._missed: set[str] = set()
+
+    async def draw_ticket(self, key: str) -> int:
+        try:
+            return int(await self._shared.increase(_TICKETS, key))
+        except StoreUnavailable:
+            self._missed.add(key)
+            raise
+
+    async def leave_out(self, key: str) -> None:
+        """For a request with a ticket, which the shadow can do without."""
+        await self._shared.increase(_LEFT_OUT, key)
+
+    async def has_overtaken(self, place: Place, ticket: int) -> bool:
+        """Whether a request with an earlier ticket has neither taken a place nor been left out."""
+        unplaced = ticket - place.number
+        return unplaced > 0 and unplaced > await self._shared.increase(_LEFT_OUT, place.key, 0)  # renews it
 
     async def begin(self, key: str) -> None:
         """Does nothing if a later request of the thread ended before its first."""
@@ -51,16 +72,51 @@ class ShadowThreads:
             await self._shared.put(_PROGRESS, key, Progress())
 
     async def take_place(self, key: str) -> Place | None:
-        with self._ending_if_missed(key):
+        try:
             if not self._shared.is_settled:
                 raise StoreUnavailable("other workers may not yet have said which turns they missed")
-            place = Place(key, int(await self._shared.increase(_NUMBERS, key)))
-            return place if await self._ahead_of(place) else None
+            number = int(await self._shared.increase(_NUMBERS, key))
+            progress = await self._ahead_of(key, number)
+        except StoreUnavailable:
+            self._missed.add(key)
+            raise
+        return Place(key, number, progress if progress.next == number else None) if progress else None
+
+    async def wait_for(self, place: Place) -> Progress | None:
+        """The thread as the request before this one left it; None after a gap."""
+        key, number = place.key, place.number
+        woken = self._waiting[key, number] = asyncio.Event()
+        pause, longest = _POLL_SECONDS
+        try:
+            while (progress := await self._ahead_of(key, number)) and progress.next < number:
+                with suppress(TimeoutError):  # the request before may be running in another process
+                    await asyncio.wait_for(woken.wait(), pause := min(2 * pause, longest))
+                woken.clear()
+        finally:
+            del self._waiting[key, number]
+        return progress
+
+    async def leave(self, place: Place, progress: Progress | None) -> None:
+        """Without `progress`, requests before `place` still run, and none from it on does."""
+        key, shared = place.key, self._shared
+        try:
+            if progress:
+                await shared.put(_PROGRESS, key, progress)
+            elif await self._ahead_of(key, place.number):
+                await shared.put(_GAPS, key, place.number)
+            gap = await shared.get(_GAPS, key)
+            if gap and (reached := await shared.get(_PROGRESS, key)) and reached.next == gap:
+                await shared.delete(_PROGRESS, key)
+                await shared.delete(_GAPS, key)
+        except StoreUnavailable:
+            self._missed.add(key)
+        if woken := self._waiting.get((key, place.number + 1)):
+            woken.set()
 
     async def forget(self, key: str) -> None:
         await self._shared.delete(_PROGRESS, key)
-        await self._shared.delete(_NUMBERS, key)
-        await self._shared.delete(_GAPS, key)
+        for space in _NUMBERS, _GAPS, _TICKETS, _LEFT_OUT:
+            await self._shared.delete(space, key)
 
     async def end_missed(self) -> None:
         """Ends the shadows of threads that had a turn while the store was away."""
@@ -68,49 +124,8 @@ class ShadowThreads:
             await self._shared.put(_GAPS, key, 0)
             self._missed.discard(key)
 
-    @contextmanager
-    def _ending_if_missed(self, key: str) -> Iterator[None]:
-        try:
-            yield
-        except StoreUnavailable:
-            self._missed.add(key)
-            raise
-
-    async def wait_for(self, place: Place) -> Progress | None:
-        """The thread as the request before this one left it; None after a gap."""
-        woken = self._waiting[place] = asyncio.Event()
-        pause, longest = _POLL_SECONDS
-        try:
-            while (progress := await self._ahead_of(place)) and progress.next < place.number:
-                with suppress(TimeoutError):  # the request before may be running in another process
-                    await asyncio.wait_for(woken.wait(), pause := min(2 * pause, longest))
-                woken.clear()
-        finally:
-            del self._waiting[place]
-        return progress
-
-    async def advance(self, place: Place, progress: Progress) -> None:
-        with self._ending_if_missed(place.key):
-            await self._shared.put(_PROGRESS, place.key, progress)
-            await self._settle(place)
-
-    async def end_at(self, place: Place) -> None:
-        """Requests before `place` still run; none from it on does."""
-        with self._ending_if_missed(place.key):
-            if await self._ahead_of(place):
-                await self._shared.put(_GAPS, place.key, place.number)
-            await self._settle(place)
-
-    async def _ahead_of(self, place: Place) -> Progress | None:
-        """The thread's progress, if it can still reach `place`."""
-        gap, progress = await self._shared.get(_GAPS, place.key), await self._shared.get(_PROGRESS, place.key)
-        is_open = gap is None or place.number < gap
-        return progress if is_open and progress and progress.next <= place.number else None
-
-    async def _settle(self, place: Place) -> None:
-        gap, progress = await self._shared.get(_GAPS, place.key), await self._shared.get(_PROGRESS, place.key)
-        if progress and progress.next == gap:
-            await self._shared.delete(_PROGRESS, place.key)
-            await self._shared.delete(_GAPS, place.key)
-        if woken := self._waiting.get(Place(place.key, place.number + 1)):
-            woken.set()
+    async def _ahead_of(self, key: str, number: int) -> Progress | None:
+        """The thread's progress, if it can still reach `number`."""
+        gap, progress = await self._shared.get(_GAPS, key), await self._shared.get(_PROGRESS, key)
+        is_open = gap is None or number < gap
+        return progress if is_open and progress and progress.next <= number else None

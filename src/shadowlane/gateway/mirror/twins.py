@@ -43,7 +43,7 @@ class Twins:
         request, ids = shadow_request(
             live.arrival, name, config.agents[spec.agent].versions[spec.version], progress.ids
         )
-        if not await (self._spending.take_turn if is_turn else self._spending.has_room)(name, spec.budget):
+        if not await self._spending.admits(name, spec.budget, is_turn):
             raise Unmirrorable("budget")
         shadow = await run_shadow(
             self._runtime, config, name, request, live.turn.id, _world(live, progress, ids), live.span
