@@ -174,6 +174,16 @@ async def test_a_turn_that_overtakes_a_stalled_one_is_not_run_without_it(servers
     assert found == ["compared", "thread_gap", "out_of_order"]
 
 
+async def test_a_turn_that_is_routed_again_has_overtaken_nothing(servers, shadowlane, monkeypatch):
+    world = await with_tools(servers, shadowlane, history="version")
+    await world.lane.turn("u", "t")
+    verdicts = [False]
+    monkeypatch.setattr(world.lane.controller, "may_serve", lambda *_: verdicts.pop() if verdicts else True)
+    await world.lane.turn("u", "t")
+    assert await outcomes(world.lane, 2) == ["compared"] * 2
+    assert not verdicts
+
+
 @pytest.mark.parametrize(("history", "then"), [("version", "thread_gap"), ("client", "compared")])
 async def test_a_run_past_its_deadline_is_a_run_error(servers, shadowlane, history, then):
     world = await with_tools(servers, shadowlane, history=history)

@@ -148,7 +148,9 @@ async def test_a_failed_redaction_stores_nothing_but_the_counts(servers, shadowl
     world = await with_tools(servers, shadowlane)
     usual = redaction._Redactor.text
     monkeypatch.setattr(
-        redaction._Redactor, "text", lambda self, text: 1 / 0 if EMAIL in text else usual(self, text)
+        redaction._Redactor,
+        "text",
+        lambda self, text, *rest: 1 / 0 if EMAIL in text else usual(self, text, *rest),
     )
     await world.lane.turn("u", "t", calls={"s2": [{"path": "/orders/1/refund", "json": {"to": EMAIL}}]})
     [row] = await world.lane.rows("pairs", 1)

@@ -32,8 +32,11 @@ class ClientCalls:
         """The named calls that `document` added to."""
         for path in self._rules.answered:
             self._answered.update(filter(None, map(clean_id, documents.find(document, path))))
-        calls = [self._join(piece) for path in self._rules.at for piece in documents.find(document, path)]
-        return [call for call in calls if call.name]
+        calls: list[ClientCall] = []
+        for path in self._rules.at:
+            for piece in documents.find(document, path):
+                calls.append(self._join(piece))
+        return calls and [call for call in calls if call.name]
 
     def _join(self, piece: documents.Json) -> ClientCall:
         rules = self._rules

@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from shadowlane.core import tracecontext
 from shadowlane.core.controller import Snapshot
@@ -88,6 +89,9 @@ class Gateway:
             self._runtime.spool.note_open_turns(-(exchange.arrival.kind == "turn"))
             if exchange.run:
                 await self._runtime.runs.close(exchange.run)
+            if exchange.tickets:  # as after a redirect, the turn is the request that follows
+                exchange.arrival.kind = "follow_up"
+                self._mirror.offer(exchange.twin(NO_CALLS))
             return None
         except BaseException as error:  # above all, the client has left
             exchange.end(error)
@@ -189,7 +193,7 @@ class Gateway:
         ending: asyncio.Future[LiveTwin] = asyncio.Future()
         try:
             with self._background.listening(exchange.arrival, run):
-                self._mirror.offer(exchange.twin(NO_CALLS)._replace(ending=ending))
+                self._mirror.offer(replace(exchange.twin(NO_CALLS), ending=ending))
                 await self._background.follow(exchange.arrival, run)
         finally:
             ending.set_result(self._recorded(exchange, await self._calls_of(exchange)))

@@ -1,5 +1,6 @@
 """What it takes, besides its body, to send a stored turn again."""
 
+from itertools import product
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from shadowlane.core import documents
@@ -10,19 +11,18 @@ from shadowlane.gateway import locators
 from shadowlane.gateway.answers import AnswerReader
 from shadowlane.gateway.arrivals import Arrival
 
-_PROTOCOL_HEADERS = {"accept", "content-type"} | {
-    f"{protocol}-{detail}"
-    for protocol in ("anthropic", "openai", "a2a")
-    for detail in ("version", "beta", "extensions")
-}
+_PROTOCOL_HEADERS = (
+    "accept",
+    "content-type",
+    *map("-".join, product(("anthropic", "openai", "a2a"), ("version", "beta", "extensions"))),
+)
 
 
 def envelope(arrival: Arrival, answer: AnswerReader | None, named: bool) -> Json:
     """Redacted. `named` says that the thread has an id, which a replay can replace with its own."""
     request, agent = arrival.request, arrival.agent
-    rules, wanted = agent.redact, agent.identity_headers | _PROTOCOL_HEADERS
-    headers = {}
-    for name in filter(wanted.__contains__, map(str.lower, request.headers)):
+    rules, headers = agent.redact, {}
+    for name in sorted(filter(request.headers.__contains__, (*agent.identity_headers, *_PROTOCOL_HEADERS))):
         headers[name] = redacted_text(request.headers.getall(name)[-1], rules)
     for place in agent.thread_locators:
         if place.cookie and (thread := locators.read(request, place)):

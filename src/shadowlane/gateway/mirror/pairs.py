@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from shadowlane.core import documents
@@ -24,7 +25,7 @@ from shadowlane.gateway.routing import Route
 _BYTES_PER_TOKEN = 4
 
 
-class LiveTwin(NamedTuple):
+class LiveTwin(Struct, frozen=True):
     arrival: Arrival
     route: Route
     turn: Turn
@@ -32,6 +33,7 @@ class LiveTwin(NamedTuple):
     calls: ClosedRun
     span: Span | None = None
     tickets: dict[str, int] | None = None
+    """By shadow, its number among the thread's requests in the order in which they were sent."""
     ending: "asyncio.Future[LiveTwin] | None" = None
     """For a run that goes on in the background, this twin as it will be at the end."""
 
@@ -175,9 +177,8 @@ def _charged_tokens(live: LiveTwin, shadow: ShadowTwin) -> tuple[int, int]:
     read, written = answer.tally.totals() if answer else (None, None)
     if read is not None and written is not None:
         return read, written
-    return len(live.arrival.request.body) // _BYTES_PER_TOKEN, len(
-        answer.text if answer else ""
-    ) // _BYTES_PER_TOKEN
+    asked, said = live.arrival.request.body, answer.text if answer else ""
+    return len(asked) // _BYTES_PER_TOKEN, len(said) // _BYTES_PER_TOKEN
 
 
 def client_calls(agent: Agent, answer: AnswerReader | None) -> list[Entry]:

@@ -51,6 +51,7 @@ class Mirror:
         self._twins = Twins(runtime)
         self._lanes: dict[str, _Lane] = {}
         self._offered = 0
+        """Requests in a lane, and those on their way in or out."""
         self._tasks = Tasks()
         self._tasks.every(lambda: 0.25, "ending shadows that missed a turn", self._threads.end_missed)
 

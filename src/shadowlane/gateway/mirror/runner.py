@@ -1,7 +1,8 @@
 """Sends one request to a shadow deployment, with the simulator ready for its tool calls."""
 
 import asyncio
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from shadowlane.core import tracecontext
 from shadowlane.core.config.root import Config
@@ -16,7 +17,7 @@ from shadowlane.gateway.background import BackgroundRun
 from shadowlane.gateway.exchange import Exchange
 
 
-class ShadowTwin(NamedTuple):
+class ShadowTwin(Struct, frozen=True):
     trace_id: str
     exchange: Exchange
     calls: ClosedRun
