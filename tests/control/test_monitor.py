@@ -1,5 +1,7 @@
 import asyncio
 import itertools
+import subprocess
+import sys
 import time
 from types import SimpleNamespace
 
@@ -65,3 +67,20 @@ async def test_a_harm_check_goes_ahead_of_waiting_readouts_and_of_a_long_one_s_n
     analyst = Analyst("sqlite://")
     await asyncio.gather(*(analyst.call(function, name) for name, function in calls.items()))
     assert done == ["long", "check", "short", "long"]
+
+
+def test_analysis_offers_its_core_while_it_works_and_then_rests():
+    program = """
+import os, signal, time
+from shadowlane.console import analyst
+offers = []
+os.sched_yield = lambda: offers.append(1)
+with analyst._giving_way(0.00025):
+    while len(offers) < 20:
+        pass
+made = len(offers)
+while signal.getitimer(signal.ITIMER_REAL)[0]:
+    time.sleep(0.001)
+assert len(offers) == made
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=30)

@@ -8,9 +8,10 @@ import multiprocessing
 import os
 import signal
 import threading
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Any
 
@@ -20,6 +21,8 @@ from shadowlane.core.sql.database import Database
 
 START_METHOD = "spawn"  # a fork would copy the serving loop and its sockets
 _URGENT = "experiments.monitor"
+# How long the child runs before it offers its core. The shorter, the less it gets of a core that is full.
+_STRETCH_SECONDS, _URGENT_STRETCH_SECONDS = 0.00025, 0.0005
 _database = cache(Database)
 _runner = cache(asyncio.Runner)  # one loop for all calls, since connections belong to their loop
 
@@ -74,7 +77,27 @@ def _exit_with_parent() -> None:
 def _call(url: str, function: str, *arguments: object) -> Any:
     package, _, name = function.partition(".")
     service = importlib.import_module(f"shadowlane.analysis.{package}.service")
-    work, database = getattr(service, name), _database(url)
+    work = getattr(service, name)
     if inspect.iscoroutinefunction(work):  # it needs more than queries, and so is given the whole database
-        return _runner().run(work(database, *arguments))
-    return _runner().run(database.run(work, *arguments))
+        return _runner().run(work(_database(url), *arguments))
+    with _giving_way(_URGENT_STRETCH_SECONDS if function == _URGENT else _STRETCH_SECONDS):
+        return _runner().run(_database(url, may_block=True).run(work, *arguments))
+
+
+@contextmanager
+def _giving_way(after: float) -> Iterator[None]:
+    """Has the main thread offer its core at short intervals.
+
+    Linux lets a thread of any priority keep a core until the next tick, 4 ms away, while a turn waits for it.
+    """
+
+    def give_way(*_: object) -> None:
+        os.sched_yield()
+        signal.setitimer(signal.ITIMER_REAL, after)  # anew, or waiting would use up the next one
+
+    signal.signal(signal.SIGALRM, give_way)
+    give_way()
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGALRM, lambda *_: None)  # one more is on its way

@@ -1,6 +1,7 @@
 """Opens SQLite or PostgreSQL. Queries are plain functions of an engine, and `Database.run` calls them."""
 
 import asyncio
+import os
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
@@ -58,6 +59,8 @@ def _sqlite(url: str) -> Engine:
             "BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN"
         )
 
+    # A turn that waits for this core would otherwise wait until the whole round of storing is over.
+    event.listen(engine, "after_cursor_execute", lambda *_: os.sched_yield())
     return engine
 
 
@@ -132,10 +135,12 @@ def migrate(engine: Engine) -> None:
 
 
 class Database:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, may_block: bool = False) -> None:
+        """`may_block` is for a loop that has nothing else to do: it then runs SQLite's queries itself."""
         self.url = url
         self.engine = connect(url)
         self.embedded = self.engine.name == "sqlite"
+        self._needs_thread = self.embedded and not may_block
         self._name = (
             make_url(url).set(query={}).render_as_string(hide_password=True).removeprefix("sqlite:///")
         )
@@ -148,7 +153,7 @@ class Database:
     async def run(self, query: Callable[..., T], *arguments: object, within: float | None = None) -> T:
         """Calls `query(engine, *arguments)` without blocking the loop. `within` limits the wait for a server."""
         try:
-            if self.embedded:
+            if self._needs_thread:
                 return await asyncio.to_thread(query, self.engine, *arguments)
             work = asyncio.ensure_future(greenlet_spawn(query, self.engine, *arguments))
             try:
