@@ -56,7 +56,7 @@ class Running:
         return (self.folder / "log").read_text()[-2000:]
 
     def stop(self):
-        for process in self._all():
+        for process in self._all() if self.process.poll() is None else ():
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         self.process.wait()
