@@ -137,7 +137,7 @@ async def test_the_alerts_have_their_metrics_and_an_outage_shows_without_costing
     assert min(found("record_lag_seconds"), found("experiment_check_age_seconds")) > 1
     assert await is_ready(lane)
     assert await lane.version(CANDIDATE, "new") == "v1"
-    assert (await scrape(lane))("degraded_turns_total") == 1
+    await scrape_when(lane, lambda found: found("degraded_turns_total") == 1)
 
 
 @pytest.mark.stores("fleet")

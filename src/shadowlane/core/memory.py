@@ -16,6 +16,9 @@ Key = tuple[str, str]
 
 
 class Remembered(Protocol[R]):
+    def at_hand(self, key: Key, /) -> R | None:
+        """What `get` would give, if that is a record and takes no asking."""
+
     async def get(self, key: Key) -> R | None:
         """Raises StoreUnavailable when it can't tell."""
 
@@ -63,6 +66,7 @@ class InProcess(Generic[R]):
         self._lookup: Lookup[R] = Lookup(database.engine, kind)
         self._spool = spool
         self._recent: Recent[R] = Recent(lambda closed_at: spool.stored_through > closed_at)
+        self.at_hand: Callable[[Key], R | None] = self._recent.get
 
     async def get(self, key: Key) -> R | None:
         record = self._recent.get(key)

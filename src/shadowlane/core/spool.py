@@ -4,7 +4,7 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import msgspec
 
@@ -65,10 +65,9 @@ class Spool(ABC):
     async def open(self) -> None:  # noqa: B027
         """Before the first turn."""
 
-    async def secured(self) -> None:
-        """Returns when what has been put would survive this process, or at once if no store can take it."""
-        if self._due:
-            await asyncio.sleep(0)  # the write is already scheduled, and serves all who come before it runs
+    def secured(self) -> Awaitable[None]:
+        """Ends when what has been put would survive this process, or at once if no store can take it."""
+        return asyncio.sleep(0)  # the write is already scheduled, and serves all who come before it runs
 
     async def flush(self) -> None:
         """Store all that has been put so far. Raises StoreUnavailable if it has to wait."""

@@ -23,20 +23,19 @@ class Source(NamedTuple):
 
 
 class AnswerReader:
-    size = 0
-    document: documents.Json = None
-    """The body, if it is no stream."""
-    reached_end = False
-    """It held one of the profile's `ends`."""
-    is_complete = False
-    """Its last byte has come."""
-    _reported_error = False
-
     def __init__(
         self, rules: AnswerRules, request: Request, status: int, headers: Headers, keep_content: bool
     ) -> None:
         """With `keep_content`, every event is parsed for text and tool calls; otherwise only the few that matter."""
         self.status = status
+        self.size = 0
+        self.document: documents.Json = None
+        """The body, if it is no stream."""
+        self.reached_end = False
+        """It held one of the profile's `ends`."""
+        self.is_complete = False
+        """Its last byte has come."""
+        self._reported_error = False
         self.minted: dict[str, Source] = {}
         """In order of appearance."""
         earlier = rules.messages.earlier if rules.messages else None

@@ -23,15 +23,14 @@ class Exchange:
 
     request: Request
     rules: AnswerRules
-    answer: AnswerReader | None = None
-    failure: Failure | None = None
-    first_byte_ms: float | None = None
-    latency_ms = 0.0
 
     def __init__(self, agent: Agent, version: Version, keep_content: bool) -> None:
         self.agent = agent
         self.version = version
         self.keep_content = keep_content
+        self.answer: AnswerReader | None = None
+        self.failure: Failure | None = None
+        self.latency_ms = 0.0
         self._began = time.perf_counter()
 
     @property
@@ -47,8 +46,6 @@ class Exchange:
         return None
 
     def piece(self, data: bytes, last: bool) -> Awaitable[None] | None:
-        if self.first_byte_ms is None and (data or last):
-            self.first_byte_ms = self._elapsed_ms()
         if self.answer is not None:
             self.answer.feed(data, last)
         return None

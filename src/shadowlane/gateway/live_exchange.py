@@ -22,20 +22,21 @@ _GONE = Version(url="http://gone", revision="unknown")
 
 
 class LiveExchange(Exchange):
-    trace_id = ""
-    watch: transcripts.Watch | None = None
-    span: Span | None = None
-    run: OpenRun | None = None
-    tickets: dict[str, int] | None = None
-    status: int | None = None
-    will_be_resent = False
-    _aliased = 0
-
     def __init__(self, config: Config, router: Router, arrival: Arrival, route: Route, now: float) -> None:
         self.id = new_id()
         self.arrival = arrival
         self.route = route
         self.started_at = now
+        self.trace_id = ""
+        self.watch: transcripts.Watch | None = None
+        self.span: Span | None = None
+        self.run: OpenRun | None = None
+        self.tickets: dict[str, int] | None = None
+        self.status: int | None = None
+        self.first_byte_ms: float | None = None
+        self.will_be_resent = False
+        self._aliased = 0
+        self._unread: bytes | None = None
         self._router = router
         agent, pin = arrival.agent, route.pin
         # A follow-up may bring a background run's answer.
@@ -64,12 +65,24 @@ class LiveExchange(Exchange):
         return self._alias([minted]) if minted else None
 
     def piece(self, data: bytes, last: bool) -> Awaitable[None] | None:
-        Exchange.piece(self, data, last)
-        answer = self.answer
-        if answer is None or len(answer.minted) == self._aliased or self.arrival.kind == "follow_up":
+        if (answer := self.answer) is None:
+            return None
+        if self.first_byte_ms is None and (data or last):
+            self.first_byte_ms = self._elapsed_ms()
+        if last and not self.rules.minted:
+            self._unread = data  # nothing in it has to be known before the client has it
+            return None
+        answer.feed(data, last)
+        if len(answer.minted) == self._aliased or self.arrival.kind == "follow_up":
             return None
         new, self._aliased = list(answer.minted.items())[self._aliased :], len(answer.minted)
         return self._alias([minted for minted, found in new if not found.local])
+
+    def end(self, error: BaseException | None = None) -> None:
+        if self.answer and self._unread is not None:
+            self.answer.feed(self._unread, True)
+            self._unread = None
+        Exchange.end(self, error)
 
     async def _alias(self, minted: list[str]) -> None:
         """Before the client sees an id, so that its next request finds the same version."""

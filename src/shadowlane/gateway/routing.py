@@ -10,6 +10,7 @@ from shadowlane.core import expressions
 from shadowlane.core.controller import Snapshot
 from shadowlane.core.errors import StoreUnavailable
 from shadowlane.core.ids import new_id, session_key
+from shadowlane.core.memory import Key
 from shadowlane.core.records import Exposure, Pin, Routing
 from shadowlane.core.runtime import Runtime
 from shadowlane.gateway import assignment
@@ -85,8 +86,11 @@ class Router:
                 route = await self._route(replace(ask, blind=True))
         if not leased:
             return _away_from_candidates(ask, route)
-        if arrival.kind == "turn" and route.pin.routing == "experiment":
-            await self._expose(snapshot, arrival, route.pin, now)
+        pin = route.pin
+        if arrival.kind == "turn" and pin.routing == "experiment" and pin.experiment and pin.unit:
+            key = (pin.experiment, pin.unit)
+            if not self._exposures.at_hand(key) and pin.experiment in snapshot.active_experiments[pin.agent]:
+                await self._expose(key, arrival, pin.arm or "", now)
         return route
 
     async def find(self, agent: str, key: str, used_at: float = 0) -> Pin | None:
@@ -119,7 +123,10 @@ class Router:
         keys = [arrival.thread, *arrival.references] if arrival.thread else arrival.references
         expired = False
         for key in keys:
-            if pin := await self._find(ask, key):
+            pin = self._pins.at_hand((arrival.agent_name, key))
+            if pin is None or pin.thread != key:
+                pin = await self._find(ask, key)
+            if pin:
                 expired = has_expired(pin, ask.now)
                 if not expired:
                     if arrival.thread and key != arrival.thread:
@@ -232,21 +239,14 @@ class Router:
             self._spool.count(arrival.agent_name, "targeting_undecided")
             return False
 
-    async def _expose(self, snapshot: Snapshot, arrival: Arrival, pin: Pin, now: float) -> None:
-        if (
-            pin.experiment in snapshot.active_experiments[pin.agent]
-            and pin.experiment
-            and pin.unit
-            and pin.arm
-        ):
-            key = (pin.experiment, pin.unit)
-            try:
-                if await self._exposures.get(key):
-                    return
-            except StoreUnavailable:
-                pass  # if in doubt it is recorded again, and the first stands
-            attributes = json.dumps(arrival.attributes()) if arrival.agent.attributes else "{}"
-            await self._exposures.add(key, Exposure(*key, pin.arm, now, attributes))
+    async def _expose(self, key: Key, arrival: Arrival, arm: str, now: float) -> None:
+        try:
+            if await self._exposures.get(key):
+                return
+        except StoreUnavailable:
+            pass  # if in doubt it is recorded again, and the first stands
+        attributes = json.dumps(arrival.attributes()) if arrival.agent.attributes else "{}"
+        await self._exposures.add(key, Exposure(*key, arm, now, attributes))
 
 
 def _unpinned(ask: _Ask, routing: Routing) -> Route:

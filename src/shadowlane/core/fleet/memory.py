@@ -90,11 +90,14 @@ class InRedis(Generic[R]):
         self._overflowed = False
         stores.redis.on_return.append(self._catch_up)
 
-    async def get(self, key: Key) -> R | None:
+    def at_hand(self, key: Key) -> R | None:
         if (erasures := self._stores.controller.snapshot.control.erasures) != self._erasures:
             self._recent, self._erasures = Recent(), erasures
-        if self._kind is Exposure and (exposure := self._recent.get(key)):
-            return exposure  # it never changes
+        return self._recent.get(key) if self._kind is Exposure else None  # the others can change
+
+    async def get(self, key: Key) -> R | None:
+        if record := self.at_hand(key):
+            return record
         keys = record_key(self._redis, self._kind, key), mark_key(self._redis, bucket_of(key))
         if self._kind is Pin and is_session(key[1]):
             return await self._latest_session(key, keys)

@@ -7,6 +7,7 @@ from typing import Protocol, cast
 import httptools
 
 from shadowlane.core.http.message import Headers, Origin, Request, head_bytes
+from shadowlane.core.http.rounds import Rounds
 
 _MAX_HEAD_BYTES = 2**20
 
@@ -38,12 +39,15 @@ class Connection(asyncio.Protocol):
 
     transport: asyncio.Transport
 
-    def __init__(self, origin: Origin, keep: Callable[["Connection"], None]) -> None:
+    def __init__(self, origin: Origin, keep: Callable[["Connection"], None], rounds: Rounds) -> None:
         self.origin = origin
         self.idle_since = 0.0
         self.reason = ""
         self._keep = keep
+        self._rounds = rounds
         self._loop = asyncio.get_running_loop()
+        self._pieces: list[bytes] = []
+        self.on_body = self._pieces.append
         self._parser = httptools.HttpResponseParser(self)
         self._receiver: Receiver | None = None
         self._waiter: asyncio.Future[Awaitable[None] | None] | None = None
@@ -51,7 +55,6 @@ class Connection(asyncio.Protocol):
         self._method = ""
         self._status = self._head_size = 0
         self._headers = Headers()
-        self._pieces: list[bytes] = []
         self._told_head = self._framed = self._complete = self._reusable = self._paused = False
         self._error: str | None = None
 
@@ -155,7 +158,10 @@ class Connection(asyncio.Protocol):
             self._head_size += len(data)
             if self._head_size > _MAX_HEAD_BYTES:
                 self._fail("the head of the answer is over 1 MB")
-        self._deliver()
+        if self._complete:
+            self._rounds.join(self._deliver)
+        else:
+            self._deliver()
 
     def connection_lost(self, error: Exception | None) -> None:
         if self._status and not (self._framed or self._complete or error or self._error):
@@ -193,15 +199,12 @@ class Connection(asyncio.Protocol):
         self._status = status
         self._framed = "content-length" in self._headers or "transfer-encoding" in self._headers
         self._pieces.append(b"")
-        # The parser would wait for a body that never comes, so this connection is not reused.
-        self._complete = self._method == "HEAD" and status != 101
-
-    def on_body(self, body: bytes) -> None:
-        if not self._complete:
-            self._pieces.append(body)
+        if self._method == "HEAD" and status != 101:
+            self._complete = True
+            raise Broken("the parser would wait for a body, or take the next bytes for one")
 
     def on_message_complete(self) -> None:
-        if self._status > 101 and not self._complete:
+        if self._status > 101:
             self._end()
             # Uvicorn closes the connection after a crash without saying so, which would fail the next request.
             self._reusable = self._parser.should_keep_alive() and self._status != 500

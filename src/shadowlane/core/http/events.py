@@ -21,15 +21,13 @@ class Event(Struct, gc=False):
 class EventReader:
     """Works on bytes, so a character split across pieces is never seen in halves."""
 
-    unreadable = False
-    _after_return = False
-
     def __init__(self, headers: Headers, wanted: Searches | None = None) -> None:
         """Stream events in which `wanted` finds nothing are passed over without being taken apart."""
         self.is_stream = media_type(headers) == "text/event-stream"
         self._decode = decoder(headers["content-encoding"]) if "content-encoding" in headers else None
         self._wanted = wanted
         self._pending = bytearray()
+        self.unreadable = self._after_return = False
 
     def feed(self, piece: bytes, last: bool) -> list[Event]:
         if self.unreadable:

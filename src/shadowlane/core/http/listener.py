@@ -40,6 +40,11 @@ class _Connection(RequestHandler):
         if make := self._request_factory:
             self._request_factory = lambda message, *rest: make(message._replace(should_close=True), *rest)
 
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        """Every body asks for this twice. With no pause and no request queued, there is nothing to resume."""
+        if self._reading_paused or self._messages:
+            super().resume_reading(resume_parser)
+
     def handle_error(
         self,
         request: web.BaseRequest,

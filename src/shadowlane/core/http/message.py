@@ -1,7 +1,7 @@
 """A request held in memory, and the rules for which headers may cross a proxy."""
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -10,7 +10,10 @@ from multidict import CIMultiDict, istr
 from shadowlane.core import documents
 from shadowlane.core.http.encodings import Undecodable, decode_whole
 
-Headers = CIMultiDict[str]
+if TYPE_CHECKING:
+    Headers = CIMultiDict[str]
+else:
+    Headers = CIMultiDict  # calling a subscripted class is four times slower
 
 _HOP_BY_HOP = tuple(
     map(
@@ -80,7 +83,7 @@ def json_request(target: str, document: documents.Json, headers: dict[str, str])
     return request.with_document(document).with_headers(headers)
 
 
-class Origin(NamedTuple):
+class Origin(Struct, frozen=True, cache_hash=True):
     """A configured URL, taken apart once."""
 
     host: str
@@ -91,7 +94,7 @@ class Origin(NamedTuple):
 
     def target(self, rest: str) -> str:
         """Where `rest`, a request target below this URL, lies on the server."""
-        return self.path.rstrip("/") + rest if rest.startswith("/") else (self.path or "/") + rest
+        return self.path.rstrip("/") + rest if rest[:1] == "/" else (self.path or "/") + rest
 
     def relative(self, url: str) -> str | None:
         """The reverse of `target`, for a URL or an absolute path; None if it leads elsewhere."""
@@ -111,11 +114,9 @@ def origin(url: str) -> Origin:
 
 
 def drop_hop_by_hop(headers: Headers) -> None:
-    for name in filter(headers.__contains__, _HOP_BY_HOP):
-        values = headers.popall(name)
-        if name == "connection":
-            for listed in ",".join(values).split(","):
-                headers.popall(listed.strip(), None)
+    if present := headers.keys() & _HOP_BY_HOP:
+        for name in (*present, *",".join(headers.getall("connection", ())).split(",")):
+            headers.popall(name.strip(), None)
 
 
 def media_type(headers: Headers) -> str:

@@ -36,7 +36,7 @@ def json_response(document: documents.Json, status: int = 200) -> web.Response:
 class Reply(web.StreamResponse):
     """Writes straight to the client's socket. aiohttp's own writer would invent headers and re-encode others."""
 
-    keep_alive = False
+    keep_alive = False  # in the base class it can't be set
 
     def __init__(self, incoming: web.BaseRequest) -> None:
         # Nothing that the base class sets up is used.

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from shadowlane.core.http.connection import Broken, Connection, Unreachable
 from shadowlane.core.http.encodings import MAX_DECODED_BYTES
 from shadowlane.core.http.message import Headers, Origin, Request
+from shadowlane.core.http.rounds import Rounds
 
 CONNECT_SECONDS = 10.0
 # Below any common server's keep-alive time, so that it never closes a connection as we reuse it.
@@ -58,6 +59,7 @@ class Upstreams:
     def __init__(self) -> None:
         self._idle: defaultdict[Origin, list[Connection]] = defaultdict(list)
         self._loop = asyncio.get_running_loop()
+        self._rounds = Rounds()
         self._sweep_timer: asyncio.TimerHandle | None = None
 
     async def connect(self, origin: Origin) -> Connection:
@@ -73,7 +75,7 @@ class Upstreams:
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
                 _, connection = await self._loop.create_connection(
-                    lambda: Connection(origin, self._keep),
+                    lambda: Connection(origin, self._keep, self._rounds),
                     origin.host,
                     origin.port,
                     ssl=_tls_context() if origin.tls else None,
