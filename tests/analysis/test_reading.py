@@ -89,6 +89,19 @@ def test_reading_piece_by_piece_in_any_order_equals_reading_all_at_once(new_worl
     assert world.readout(1000, through=50) == nearly(piecewise)
 
 
+def test_a_check_reads_on_however_long_ago_the_last_one_was_and_drops_idle_experiments(
+    new_world, monkeypatch
+):
+    world = new_world()
+    world.visit("control")
+    world.monitor(10)
+    assert service.monitor(world.engine, "other", world.run, START)
+    readers = {key[1]: kept.reader for key, kept in service._readers.items()}
+    monkeypatch.setattr(service, "_KEPT_SECONDS", 0)  # as with an `analysis.interval` that is longer
+    world.monitor(20)
+    assert [kept.reader for kept in service._readers.values()] == [readers["test"]]
+
+
 def test_a_column_widens_to_hold_each_value_exactly():
     columns, values = Columns("n"), [1, -1, 300, 2**24 + 1, 0.5, 0.1, 1e15 + 1]
     for value in values:

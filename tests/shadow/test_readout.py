@@ -16,11 +16,12 @@ from shadowlane.analysis.shadows import measuring, service
 from shadowlane.console.reports import shadow, terminal
 from shadowlane.core.control import AgentState, Control, ShadowRun
 from shadowlane.core.records import Pair
-from shadowlane.core.sql import tables
+from shadowlane.core.sql import erasing, tables
 from shadowlane.core.sql.batches import store_records
 from shadowlane.core.sql.database import writing
 
 EXTRA, AMOUNT = ["extra", "billing", "mail", []], ["different", "billing", "refund", ["amount"]]
+RUNNING = {"agent": "support", "fingerprint": "", "wiring": "", "state": "running", "started_at": 0}
 
 
 class Shadows:
@@ -45,8 +46,7 @@ class Shadows:
         with writing(self.engine) as connection:
             store_records(connection, self.waiting)
         self.waiting = []
-        common = {"agent": "support", "fingerprint": "", "wiring": "", "state": "running", "started_at": 0}
-        runs = {"try": ShadowRun(version="v2", **common), "floor": ShadowRun(version="v1", **common)}
+        runs = {"try": ShadowRun(version="v2", **RUNNING), "floor": ShadowRun(version="v1", **RUNNING)}
         control = Control(agents={"support": AgentState(baselines=baselines)}, shadows=runs)
         return service.readout(self.engine, name, control, 2, against)
 
@@ -202,3 +202,14 @@ def test_reading_piece_by_piece_equals_reading_all_at_once(shadows):
     with writing(shadows.engine) as connection:
         connection.execute(update(pairs).values(differences=None))
     assert shadows.read()["differences"][0]["examples"][0]["shadow"] is None
+
+
+def test_pairs_that_were_read_before_an_erasure_leave_the_memory(shadows):
+    control = Control(shadows={"try": ShadowRun(version="v2", **RUNNING)})
+    for user in ("u1", "u2", "u3"):
+        shadows.add(user, f"thread of {user}")
+    shadows.read()
+    for user in ("u1", "u2"):
+        erasing.erase(shadows.engine, erasing.find(shadows.engine, control, "support", [user], []))
+        shadows.read()
+    assert sorted(name for _, name, _ in service._kept) == ["floor", "try"]
