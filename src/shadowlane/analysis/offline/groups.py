@@ -3,7 +3,6 @@
 Labels are told apart by 64-bit hashes: among ten million, any two collide with a chance of three in a million.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 
 from shadowlane.analysis.stats.counting import pieces
 
-_PIECE = 1 << 18  # enough for threads to seldom wait on each other
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that it keeps distinct keys distinct
 
 
 @dataclass(frozen=True)
@@ -25,26 +24,27 @@ class Groups:
 
 
 def groups_of(hashes: pl.Series) -> Groups:
-    first_rows, keys = hashes.arg_unique().to_numpy(), hashes.to_numpy()
-    if len(first_rows) == len(keys):
-        return Groups(first_rows, first_rows)
-    numbers = keys[first_rows].argsort().astype(np.int32)
-    ordered = keys[first_rows[numbers]]
-    # Hashes are spread evenly, so the leading bits of one all but give its place. A join takes thrice as long.
-    bits = len(ordered).bit_length() + 1
-    shift = np.uint64(64 - bits)
-    sharing = np.bincount((ordered >> shift).view(np.int64), minlength=1 << bits).astype(np.int32)
-    earliest, of_row = sharing.cumsum(dtype=np.int32) - sharing, np.empty(len(keys), np.int32)
+    rows = np.arange(len(hashes), dtype=np.int32)
+    first = _first_alike(hashes.to_numpy(), rows)
+    first_rows = np.flatnonzero(first == rows)
+    number = np.empty_like(rows)
+    number[first_rows] = rows[: len(first_rows)]
+    return Groups(number[first], first_rows)
 
-    def find(part: slice) -> None:
-        sought = keys[part]
-        places = earliest.take((sought >> shift).view(np.int64)).astype(np.intp)
-        astray = np.flatnonzero(ordered.take(places) != sought)
-        while astray.size:
-            places[astray] += 1
-            astray = astray[ordered[places[astray]] != sought[astray]]
-        of_row[part] = numbers.take(places)
 
-    with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
-        list(threads.map(find, pieces(len(keys), _PIECE)))
-    return Groups(of_row, first_rows)
+def _first_alike(keys: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:
+    """For each key, the first row that has it. `rows` counts from zero.
+
+    A key's leading bits name a slot, which its earliest row takes. Keys that find another in theirs try again.
+    """
+    bits = max(len(keys).bit_length() - 1, 1)
+    owners = np.full(1 << bits, len(keys), np.int32)
+    first, is_astray = np.empty_like(rows), np.empty(len(keys), bool)
+    for part in pieces(len(keys)):
+        slots = (keys[part] >> np.uint64(64 - bits)).view(np.int64)
+        np.minimum.at(owners, slots, rows[part])
+        first[part] = owners.take(slots)
+        is_astray[part] = keys.take(first[part]) != keys[part]
+    if (astray := np.flatnonzero(is_astray)).size:
+        first[astray] = astray[_first_alike(keys[astray] * _MIXER, rows[: astray.size])]
+    return first
