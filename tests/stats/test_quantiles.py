@@ -6,7 +6,7 @@ from shadowlane.analysis.stats.quantiles import clustered_quantiles, quantile_ef
 
 
 def clustered_quantile(index, values, quantile):
-    return clustered_quantiles(index, values, [quantile])[0]
+    return clustered_quantiles(index, values, np.bincount(np.asarray(index, int)), [quantile])[0]
 
 
 def test_independent_values_give_scipys_order_statistic_interval(random):

@@ -60,20 +60,21 @@ class View:
             self._kept[name] = measured
         return measured
 
-    def timings(self, name: str, units: Ints) -> tuple[Ints, Floats]:
-        """The unit and the value of each timed turn of these units."""
-        chosen = np.zeros(self.size, dtype=bool)
-        chosen[units] = True
+    def timings(self, name: str, units: Ints) -> tuple[Ints, Floats, Floats]:
+        """The unit and the value of each timed turn of these units, and how many of those each unit has."""
+        sizes = np.zeros_like(known := self.known(name))
+        sizes[units] = known[units]
         thread, values = self.activity.turns.thread, getattr(self.activity.turns, name)
-        owner, most = self.activity.thread_unit, int(self.known(name)[units].sum())
-        is_chosen, found, size = chosen[owner], (np.empty(most, owner.dtype), np.empty(most, values.dtype)), 0
+        owner, most = self.activity.thread_unit, int(sizes.sum())
+        is_chosen, size = (sizes > 0).take(owner), 0
+        found = np.empty(most, owner.dtype), np.empty(most, values.dtype)
         for part in pieces(len(thread)):
             wanted = is_chosen.take(thread[part]) & ~np.isnan(values[part])
             rows = np.flatnonzero(wanted if self.counted.turns is None else wanted & self.counted.turns[part])
             found[0][size : size + len(rows)] = owner.take(thread[part].take(rows))
             found[1][size : size + len(rows)] = values[part].take(rows)
             size += len(rows)
-        return found
+        return *found, sizes
 
     def known(self, name: str) -> Floats:
         """How many turns of each unit have a value for this."""

@@ -76,16 +76,14 @@ class Tally:
         """This percentile and the others of the same timing, which share the work of sorting."""
         timing = BUILT_IN_PERCENTILES[name][0]
         wanted = {each: share for each, (of, share) in BUILT_IN_PERCENTILES.items() if of == timing}
-        unit, values = self._view.timings(timing, units)
-        counted = Moments(
-            units=len(units), observed_units=int(np.count_nonzero(self._view.known(timing)[units]))
-        )
+        unit, values, sizes = self._view.timings(timing, units)
+        counted = Moments(units=len(units), observed_units=int(np.count_nonzero(sizes)))
         return {
             each: Summary(counted, no_quantile=found.reason)
             if isinstance(found, NoResult)
             else Summary(counted, quantile=found)
             for each, found in zip(
-                wanted, clustered_quantiles(unit, values, list(wanted.values())), strict=True
+                wanted, clustered_quantiles(unit, values, sizes, list(wanted.values())), strict=True
             )
         }
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from shadowlane.analysis.stats.counting import pieces, sum_by
+from shadowlane.analysis.stats.counting import pieces
 from shadowlane.analysis.stats.effects import why_no_mean
 from shadowlane.analysis.stats.moments import Moments
 from shadowlane.analysis.stats.results import Estimate, Interval, NoResult
@@ -38,9 +38,13 @@ class Quantile:
 
 
 def clustered_quantiles(
-    unit_index: ArrayLike, values: ArrayLike, quantiles: Sequence[float], level: float = 0.95
+    unit_index: ArrayLike,
+    values: ArrayLike,
+    sizes: ArrayLike,
+    quantiles: Sequence[float],
+    level: float = 0.95,
 ) -> list[Quantile | NoResult]:
-    """From one entry per observation. `unit_index` numbers the units from zero."""
+    """From one entry per observation. `unit_index` numbers the units from zero, and `sizes` counts each one's."""
     if not all(0 < quantile < 1 for quantile in quantiles):
         raise ValueError("a quantile must lie between 0 and 1")
     index, observations = np.asarray(unit_index), np.asarray(values)
@@ -49,15 +53,13 @@ def clustered_quantiles(
     ordered, last = np.sort(observations), observations.size - 1
     if not np.isfinite(ordered[[0, last]]).all():
         return [NoResult("some values are not finite")] * len(quantiles)
-    units, z = int(index.max()) + 1, -float(ndtri((1 - level) / 2))
-    counts = sum_by(index, units)
-    present = np.flatnonzero(counts > 0)
-    counts = counts[present].astype(float)
+    present, z = np.flatnonzero(sizes), -float(ndtri((1 - level) / 2))
+    counts = np.asarray(sizes)[present].astype(float)
 
     def estimate(quantile: float) -> Quantile | NoResult:
         rank, fraction = divmod(quantile * last, 1)
         under, over = ordered[int(rank)], ordered[min(int(rank) + 1, last)]
-        above = np.zeros(units, np.int32)
+        above = np.zeros(np.size(sizes), np.int32)
         for part in pieces(observations.size):
             np.add.at(above, index[part].compress(observations[part] > under).astype(np.intp), np.int32(1))
         below = Moments.of(counts - above[present], counts)
