@@ -4,7 +4,10 @@ import time
 
 import pytest
 
+from shadowlane.console.admin import experiments
+from shadowlane.console.admin.context import Admin
 from shadowlane.core.http.upstream import Upstreams
+from shadowlane.core.sql import inspection
 from tests.support.lane import until
 from tests.support.servers import read_order, refund
 from tests.support.setups import BIG_REFUND, experiment, split, with_tools
@@ -75,6 +78,24 @@ async def test_open_threads_follow_the_policy(servers, shadowlane, history, body
     assert answer.get("version", answer["status"]) == expected
     assert [await lane.version(CONTROL, "control"), await lane.version(CANDIDATE, "new")] == ["v1", "v1"]
     assert (await lane.get(f"turns/{answer['turn']}"))["arm"] == "candidate"
+
+
+async def test_a_slow_count_of_open_threads_holds_up_neither_the_answer_nor_its_writes(
+    servers, shadowlane, monkeypatch
+):
+    async def query(admin, function, *arguments):
+        if function is inspection.open_threads:
+            await asyncio.Event().wait()
+        return await admin.runtime.database.run(function, *arguments)
+
+    lane = await split(servers, shadowlane)
+    await lane.begin("ab")
+    monkeypatch.setattr(Admin, "query", query)
+    monkeypatch.setattr(experiments, "_COUNTING_SECONDS", 0.01)
+    monkeypatch.setattr(experiments, "_LISTING_SECONDS", 3600)
+    answer = await asyncio.wait_for(lane.post("experiments/ab/rollback"), 30)
+    assert answer["writes"]["forwarded"] == 0
+    assert "open_threads" not in answer
 
 
 @pytest.mark.parametrize(("history", "expected"), [("client", "v1"), ("version", 410)])

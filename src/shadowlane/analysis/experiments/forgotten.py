@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Select, or_, select
 
 from shadowlane.analysis.experiments.linking import Links
 from shadowlane.analysis.frames import batches, hashed
-from shadowlane.core.sql.analysis_tables import outcomes
+from shadowlane.core.sql.analysis_tables import is_outcome_of, outcomes
 from shadowlane.core.sql.erasing import is_nameless
 from shadowlane.core.sql.tables import exposures, turns
 
@@ -36,9 +36,7 @@ def follow_erasures(connection: Connection, name: str, links: Links, last_turn: 
     )
     links.rename(units, pl.concat(frame.select(**TURN_IDS) for frame in batches(connection, query)))
     if links.waiting_outcomes.height:
-        named = select(*outcomes.c["seq", "subject"]).where(
-            outcomes.c.agent == agent, is_nameless(outcomes.c.id)
-        )
+        named = select(*outcomes.c["seq", "subject"]).where(is_outcome_of(agent), is_nameless(outcomes.c.id))
         links.rename_subjects(
             pl.concat(frame.select("seq", subject=hashed("subject")) for frame in batches(connection, named))
         )

@@ -19,7 +19,7 @@ from shadowlane.analysis.experiments.study import Study
 from shadowlane.analysis.frames import batches, hashed, lost_records, no_rows
 from shadowlane.core.records import Routing
 from shadowlane.core.sql import progress
-from shadowlane.core.sql.analysis_tables import outcomes
+from shadowlane.core.sql.analysis_tables import is_outcome_of, outcomes
 from shadowlane.core.sql.erasing import erasures
 from shadowlane.core.sql.tables import exposures, pins, turns
 
@@ -113,8 +113,7 @@ class Reader:
     def _read_outcomes(self, connection: Connection, study: Study) -> bool:
         first, last, is_all = self._next_rows(connection, outcomes)
         if first <= last:
-            # Joining the text keeps SQLite off the index of ids, which would walk all of the agent's outcomes.
-            agent = outcomes.c.agent.concat("") == study.run.spec.agent
+            agent = is_outcome_of(study.run.spec.agent)
             query = select(*_OUTCOME).where(outcomes.c.seq.between(first, last), agent)
             query = query.where(
                 outcomes.c.at >= _history_starts(study), outcomes.c.metric.in_(study.run.metrics)

@@ -17,7 +17,7 @@ from shadowlane.core.sql import inspection
 
 _FORECAST_SECONDS = 15
 _LISTED_WRITES = 50
-_LISTING_SECONDS = 5
+_LISTING_SECONDS, _COUNTING_SECONDS = 5, 1
 _STORES = {"redis": "Redis", "database": "the database"}
 
 
@@ -118,10 +118,10 @@ async def roll_back(call: Call) -> Answer:
     with suppress(StoreUnavailable, TimeoutError):  # a backlog of records must not hold up the answer
         async with asyncio.timeout(_LISTING_SECONDS):
             await admin.flush()
+            answer["writes"] = await admin.query(inspection.writes_of, agent, versions, _LISTED_WRITES)
             since = call.now - admin.snapshot.config.agents[agent].drain_limit
-            open_threads = await admin.query(inspection.open_threads, agent, versions, since)
-            writes = await admin.query(inspection.writes_of, agent, versions, _LISTED_WRITES)
-            answer |= {"open_threads": open_threads, "writes": writes}
+            async with asyncio.timeout(_COUNTING_SECONDS):  # it reads all of the agent's pins
+                answer["open_threads"] = await admin.query(inspection.open_threads, agent, versions, since)
     return answer
 
 

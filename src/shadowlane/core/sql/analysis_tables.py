@@ -1,6 +1,6 @@
 """What analysis adds to the tables."""
 
-from sqlalchemy import Column, Double, Index, Table, Text
+from sqlalchemy import Column, ColumnElement, Double, Index, Table, Text
 
 from shadowlane.core.sql.tables import columns, exposures, metadata, outcomes
 
@@ -17,3 +17,8 @@ outcomes.append_column(Column("probability", Double))
 outcomes.append_column(Column("scorer", Text))
 
 Index("exposures_by_time", exposures.c.experiment, exposures.c.at)
+
+
+def is_outcome_of(agent: str) -> ColumnElement[bool]:
+    """Joining the text keeps SQLite off the index of ids, through which it would walk all of the agent's."""
+    return outcomes.c.agent.concat("") == agent

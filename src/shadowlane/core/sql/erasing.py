@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Engine, Table, bindparam, func
 from shadowlane.core import documents
 from shadowlane.core.control import Control
 from shadowlane.core.ids import new_id, session_key
-from shadowlane.core.sql.analysis_tables import outcomes
+from shadowlane.core.sql.analysis_tables import is_outcome_of, outcomes
 from shadowlane.core.sql.database import writing
 from shadowlane.core.sql.scoring_tables import labels, scores, transcripts
 from shadowlane.core.sql.tables import counts, exposures, live_calls, pairs, pins, turns
@@ -162,10 +162,10 @@ class Erasure:
 
     def _find_outcomes(self, *also: ColumnElement[bool]) -> None:
         """Their own ids go too, since senders often make those from the user's."""
-        for kind, names in self._new.items():
-            names = names | self._aliases if kind == "thread" else names
-            for row in self._rows(outcomes, {"subject": names}, outcomes.c.subject_kind == kind, *also):
-                self._change(outcomes, row, {}, {"subject": names[row["subject"]], "id": _nameless()})
+        by_kind = self._new | {"thread": self._new["thread"] | self._aliases}
+        for row in self._rows(outcomes, {"subject": set().union(*by_kind.values())}, *also):
+            if subject := by_kind[row["subject_kind"]].get(row["subject"]):
+                self._change(outcomes, row, {}, {"subject": subject, "id": _nameless()})
 
     def _find_held(self, table: Table, *also: ColumnElement[bool]) -> None:
         ids, content = HOLDERS[table]
@@ -181,6 +181,7 @@ class Erasure:
     ) -> Iterator[Row]:
         """The agent's rows in which any of the columns holds one of its ids. Each comes once."""
         ours = [table.c.agent == self.agent] if "agent" in table.c else []
+        ours = [is_outcome_of(self.agent)] if table is outcomes else ours
         ours += [pairs.c.shadow.in_(self._shadows)] if table is pairs else []
         seen = set()
         listed = {table.c[column]: list(ids) for column, ids in wanted.items()}
