@@ -7,12 +7,15 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from multidict import istr
+
 from shadowlane.core.http.message import Headers
 from shadowlane.core.ids import random_hex
 
 _TRACEPARENT = re.compile(
     r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(?:-.*)?"
 )
+_PARENT, _STATE = istr("traceparent"), istr("tracestate")
 _VENDOR = "shadowlane="
 _MAX_MEMBERS = 32
 # Shadow contexts can be told at sight, so they are still refused after their run has closed.
@@ -57,18 +60,18 @@ def begin_live(headers: Headers, trace_id: str | None) -> tuple[str, str]:
     token = random_hex(24)
     if trace_id is None:
         trace_id = random_hex(32)
-        headers["traceparent"] = f"00-{trace_id}-{random_hex(16)}-01"
-        headers["tracestate"] = _VENDOR + token
+        headers[_PARENT] = f"00-{trace_id}-{random_hex(16)}-01"
+        headers[_STATE] = _VENDOR + token
     else:
         others = [member for member in _tracestate(headers) if not member.startswith(_VENDOR)]
-        headers["tracestate"] = ",".join([_VENDOR + token, *others[: _MAX_MEMBERS - 1]])
+        headers[_STATE] = ",".join([_VENDOR + token, *others[: _MAX_MEMBERS - 1]])
     return trace_id, token
 
 
 def begin_shadow(headers: Headers) -> tuple[str, str]:
     trace_id, token = _SHADOW_MARK + random_hex(20), _SHADOW_MARK + random_hex(24)
-    headers["traceparent"] = f"00-{trace_id}-{random_hex(16)}-01"
-    headers["tracestate"] = _VENDOR + token
+    headers[_PARENT] = f"00-{trace_id}-{random_hex(16)}-01"
+    headers[_STATE] = _VENDOR + token
     return trace_id, token
 
 

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Awaitable
 
+from multidict import istr
+
 from shadowlane.core.config.agents import Version
 from shadowlane.core.config.root import Config
 from shadowlane.core.http.message import Headers
@@ -16,7 +18,8 @@ from shadowlane.gateway.exchange import Exchange
 from shadowlane.gateway.mirror.pairs import LiveTwin
 from shadowlane.gateway.routing import Route, Router
 
-TURN_HEADER = "x-shadowlane-turn"
+TURN_HEADER = istr("x-shadowlane-turn")
+_READ_AT_ONCE_BYTES = 2048
 # An ended thread's version may have left the config.
 _GONE = Version(url="http://gone", revision="unknown")
 
@@ -36,7 +39,9 @@ class LiveExchange(Exchange):
         self.first_byte_ms: float | None = None
         self.will_be_resent = False
         self._aliased = 0
-        self._unread: bytes | None = None
+        self._mints = bool(arrival.answer_rules.minted) and arrival.kind != "follow_up"
+        self._unread = b""
+        self._has_all = False
         self._router = router
         agent, pin = arrival.agent, route.pin
         # A follow-up may bring a background run's answer.
@@ -65,23 +70,29 @@ class LiveExchange(Exchange):
         return self._alias([minted]) if minted else None
 
     def piece(self, data: bytes, last: bool) -> Awaitable[None] | None:
+        """Only an answer that may mint ids has to be read before the client has it. Others are read in bulk."""
         if (answer := self.answer) is None:
             return None
         if self.first_byte_ms is None and (data or last):
             self.first_byte_ms = self._elapsed_ms()
-        if last and not self.rules.minted:
-            self._unread = data  # nothing in it has to be known before the client has it
+        if not self._mints:
+            self._unread += data
+            if last:
+                self._has_all = True
+            elif len(self._unread) > _READ_AT_ONCE_BYTES:
+                answer.feed(self._unread, False)
+                self._unread = b""
             return None
         answer.feed(data, last)
-        if len(answer.minted) == self._aliased or self.arrival.kind == "follow_up":
+        if len(answer.minted) == self._aliased:
             return None
         new, self._aliased = list(answer.minted.items())[self._aliased :], len(answer.minted)
         return self._alias([minted for minted, found in new if not found.local])
 
     def end(self, error: BaseException | None = None) -> None:
-        if self.answer and self._unread is not None:
-            self.answer.feed(self._unread, True)
-            self._unread = None
+        if self.answer and not self._mints:
+            self.answer.feed(self._unread, self._has_all)
+            self._unread = b""
         Exchange.end(self, error)
 
     async def _alias(self, minted: list[str]) -> None:

@@ -47,12 +47,13 @@ class Gateway:
         context = tracecontext.read(request.headers)
         if context is not tracecontext.NONE and context.is_shadow:
             raise Refusal(403, "shadow_at_gateway", "A shadow run may not call a live agent.")
-        add_forwarded_headers(request, incoming)
+        host = incoming.headers.get("host", "")
+        add_forwarded_headers(request, incoming, host)
         token = request.headers.popall(overrides.HEADER, (None,))[0]
         while True:
             leased = controller.holds_lease or await controller.regain_lease()
             snapshot, now = controller.snapshot, time.time()
-            arrival = arrive(snapshot.config, incoming.headers.get("host", ""), request)
+            arrival = arrive(snapshot.config, host, request)
             override = self._override(snapshot, arrival, token, now) if token is not None else None
             route = await self.router.route(snapshot, arrival, now, override, leased)
             exchange = LiveExchange(snapshot.config, self.router, arrival, route, now)

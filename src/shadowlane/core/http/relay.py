@@ -6,12 +6,14 @@ from typing import Any, Protocol
 
 from aiohttp import web
 from msgspec import Struct
+from multidict import istr
 
 from shadowlane.core.http.connection import Connection, Unreachable, UpstreamError
 from shadowlane.core.http.message import Headers, Origin, Request, drop_hop_by_hop
 from shadowlane.core.http.reply import Refusal, Reply
 
 _TUNNEL_BUFFER_PIECES = 16
+_FOR, _PROTO, _HOST = (istr(f"X-Forwarded-{part}") for part in ("For", "Proto", "Host"))
 
 
 class Tap(Protocol):
@@ -23,15 +25,15 @@ class Tap(Protocol):
         """Return something to wait for if the client must not see this piece yet."""
 
 
-def add_forwarded_headers(request: Request, incoming: web.BaseRequest) -> None:
+def add_forwarded_headers(request: Request, incoming: web.BaseRequest, host: str) -> None:
     headers, peer = request.headers, incoming.protocol.peername
     client = peer[0] if peer else "unknown"
-    if "X-Forwarded-For" in headers:
-        client = ", ".join([*headers.getall("X-Forwarded-For"), client])
-    headers["X-Forwarded-For"] = client
-    headers.setdefault("X-Forwarded-Proto", "http")
-    if host := incoming.headers.get("Host"):
-        headers.setdefault("X-Forwarded-Host", host)
+    if _FOR in headers:
+        client = ", ".join([*headers.popall(_FOR), client])
+    headers.add(_FOR, client)
+    headers.setdefault(_PROTO, "http")
+    if host:
+        headers.setdefault(_HOST, host)
 
 
 async def relay(
