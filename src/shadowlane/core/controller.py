@@ -40,6 +40,7 @@ class Snapshot:
     def __init__(self, config: Config, control: Control) -> None:
         self.config = config
         self.control = control
+        self.baselines = {agent: state.baseline for agent, state in control.agents.items()}
 
     @cached_property
     def active_experiments(self) -> dict[str, dict[str, ExperimentRun]]:
@@ -136,8 +137,10 @@ class Controller:
         return True
 
     def may_serve(self, agent: str, version: str) -> bool:
-        state = self.snapshot.control.agents[agent]
-        return version == state.baseline or (version not in state.barred and self.holds_lease)
+        snapshot = self.snapshot
+        return version == snapshot.baselines[agent] or (
+            version not in snapshot.control.agents[agent].barred and self.holds_lease
+        )
 
     def workers(self) -> list[Worker]:
         return [self._report()]

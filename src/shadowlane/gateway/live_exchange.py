@@ -10,7 +10,7 @@ from shadowlane.core.config.root import Config
 from shadowlane.core.http.message import Headers
 from shadowlane.core.ids import clean_id, new_id
 from shadowlane.core.records import Turn
-from shadowlane.core.runs import ClosedRun, OpenRun
+from shadowlane.core.runs import ClosedRun, OpenRun, Run
 from shadowlane.core.telemetry.spans import Span
 from shadowlane.gateway import transcripts
 from shadowlane.gateway.arrivals import Arrival
@@ -102,6 +102,21 @@ class LiveExchange(Exchange):
             keys += [found for found in minted if "/" not in found]
         if self.route.pin.thread:
             await self._router.add_aliases(self.route.pin, keys)
+
+    def as_run(self, token: str) -> Run:
+        pin = self.route.pin
+        return Run(
+            token,
+            self.trace_id,
+            "live",
+            pin.agent,
+            pin.version,
+            self.id,
+            pin.thread or None,
+            self.keep_content,
+            experiment=pin.experiment,
+            arm=pin.arm,
+        )
 
     def twin(self, calls: ClosedRun) -> LiveTwin:
         return LiveTwin(

@@ -37,12 +37,11 @@ def has_expired(pin: Pin, now: float) -> bool:
 
 def after_retirements(snapshot: Snapshot, pin: Pin, now: float) -> Pin:
     """`pin` itself while it holds; otherwise a copy that is moved or ended."""
-    agent, control = snapshot.config.agents[pin.agent], snapshot.control
-    state = control.agents[pin.agent]
-    if pin.version == state.baseline:
+    if pin.version == (baseline := snapshot.baselines[pin.agent]):
         return pin
+    agent, control = snapshot.config.agents[pin.agent], snapshot.control
     if pin.routing == "qa":
-        retirement = state.barred.get(pin.version)
+        retirement = control.agents[pin.agent].barred.get(pin.version)
     else:
         retirement = control.retirement(
             pin.agent, pin.version, None if pin.routing == "moved" else pin.experiment
@@ -54,7 +53,7 @@ def after_retirements(snapshot: Snapshot, pin: Pin, now: float) -> Pin:
     )
     if policy == "end":
         return replace(pin, routing="ended")
-    return replace(pin, version=state.baseline, routing="moved", shadows="", seen_at=now)
+    return replace(pin, version=baseline, routing="moved", shadows="", seen_at=now)
 
 
 class _Ask(Struct, frozen=True, gc=False):
@@ -185,7 +184,7 @@ class Router:
 
     async def _new_pin(self, ask: _Ask, thread: str, named: bool) -> Pin:
         snapshot, arrival, now, agent = ask.snapshot, ask.arrival, ask.now, ask.arrival.agent_name
-        baseline = version = snapshot.control.agents[agent].baseline
+        baseline = version = snapshot.baselines[agent]
         if ask.blind:
             return Pin(agent, thread, thread, baseline, "degraded", now, now)
         if ask.override:
@@ -251,14 +250,14 @@ class Router:
 
 def _unpinned(ask: _Ask, routing: Routing) -> Route:
     agent, thread = ask.arrival.agent_name, ask.arrival.thread or ""
-    version = ask.override or ask.snapshot.control.agents[agent].baseline
+    version = ask.override or ask.snapshot.baselines[agent]
     return Route(Pin(agent, thread, thread, version, routing, ask.now, ask.now), named=False)
 
 
 def _away_from_candidates(ask: _Ask, route: Route) -> Route:
     """Without a lease, a rollback could have been missed. The pin itself stays, for when the lease is back."""
     agent, pin = ask.arrival.agent, replace(route.pin, shadows="")
-    baseline = ask.snapshot.control.agents[pin.agent].baseline
+    baseline = ask.snapshot.baselines[pin.agent]
     if baseline not in agent.versions or (pin.version != baseline and agent.policy_without_drain == "end"):
         return replace(route, pin=replace(pin, routing="degraded"), servable=False)
     return replace(

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable
 
 from aiohttp import web
 from msgspec.structs import replace
@@ -25,11 +26,27 @@ from shadowlane.gateway.links import relay_with_own_links
 from shadowlane.gateway.live_exchange import TURN_HEADER, LiveExchange
 from shadowlane.gateway.mirror.pairs import LiveTwin
 from shadowlane.gateway.mirror.queue import Mirror
-from shadowlane.gateway.routing import Router
+from shadowlane.gateway.routing import Route, Router
 
 
 class _RouteOutdated(Exception):
     """A rollback came, or the lease ran out, between routing and sending."""
+
+
+def _check_servable(route: Route) -> None:
+    if route.pin.routing == "ended":
+        raise Refusal(
+            410, "thread_ended", "This conversation can't continue. Please start a new one.", retry=False
+        )
+    if not route.servable:
+        raise Refusal(
+            503, "degraded", "This conversation can't continue right now. Please try again shortly."
+        )
+
+
+async def _within(seconds: float, work: Awaitable[None]) -> None:
+    async with asyncio.timeout(seconds):
+        await work
 
 
 class Gateway:
@@ -74,10 +91,18 @@ class Gateway:
         self, exchange: LiveExchange, reply: Reply, trace_id: str | None
     ) -> web.StreamResponse | None:
         """None if the request must be routed again."""
-        refusal = None
-        self._runtime.spool.note_open_turns(exchange.arrival.kind == "turn")
+        arrival, runtime, refusal = exchange.arrival, self._runtime, None
+        runtime.spool.note_open_turns(arrival.kind == "turn")
         try:
-            await self._forward(exchange, reply, trace_id)
+            if run := self._begin(exchange, reply, trace_id):
+                exchange.run = await runtime.runs.open(run, arrival.agent, in_clients_trace=bool(trace_id))
+            _check_servable(exchange.route)
+            if exchange.route.pin.shadows:
+                exchange.tickets = await self._mirror.tickets_for(arrival, exchange.route)
+            # So that a crash can't leave a served thread unpinned, or a turn uncounted.
+            await runtime.spool.secured()
+            sending = self._send(exchange, reply)
+            await (_within(limit, sending) if (limit := arrival.agent.timeout) else sending)
             exchange.end()
         except (UpstreamError, TimeoutError) as error:
             exchange.end(error)
@@ -87,12 +112,7 @@ class Gateway:
             exchange.end()
             exchange.failure, refusal = "refused", error
         except _RouteOutdated:
-            self._runtime.spool.note_open_turns(-(exchange.arrival.kind == "turn"))
-            if exchange.run:
-                await self._runtime.runs.close(exchange.run)
-            if exchange.tickets:  # as after a redirect, the turn is the request that follows
-                exchange.arrival.kind = "follow_up"
-                self._mirror.offer(exchange.twin(NO_CALLS))
+            await self._take_back(exchange)
             return None
         except BaseException as error:  # above all, the client has left
             exchange.end(error)
@@ -103,55 +123,33 @@ class Gateway:
             raise
         if refusal:
             exchange.status = refusal.status
-            if exchange.arrival.kind == "turn":
+            if arrival.kind == "turn":
                 refusal.headers[TURN_HEADER] = exchange.id
         self._finish(exchange)
         return refusal.response() if refusal else reply
 
-    async def _forward(self, exchange: LiveExchange, reply: Reply, trace_id: str | None) -> None:
-        arrival, pin, runtime = exchange.arrival, exchange.route.pin, self._runtime
-        request = with_overrides(
-            arrival.request, exchange.version, exchange.version.headers, arrival.kind == "turn"
-        )
+    def _begin(self, exchange: LiveExchange, reply: Reply, trace_id: str | None) -> Run | None:
+        """Makes the request that the version gets. Returns the run to open, if it may call tools."""
+        arrival, version, spans = exchange.arrival, exchange.version, self._runtime.spans
+        kind, has_tools = arrival.kind, bool(arrival.agent.tool_servers)
+        request = with_overrides(arrival.request, version, version.headers, kind == "turn")
         exchange.begin(request, arrival.answer_rules)
-        if arrival.kind in ("turn", "setup") or (arrival.kind == "follow_up" and arrival.agent.tool_servers):
-            exchange.trace_id, token = tracecontext.begin_live(request.headers, trace_id)
-            if runtime.spans and arrival.kind == "turn":
-                parent = tracecontext.parent_in(reply.incoming.headers) if trace_id else None
-                exchange.span = runtime.spans.begin(parent, exchange.trace_id)
-                exchange.span.pass_on(request.headers)
-            if arrival.agent.tool_servers:
-                thread = pin.thread or None
-                run = Run(
-                    token,
-                    exchange.trace_id,
-                    "live",
-                    pin.agent,
-                    pin.version,
-                    exchange.id,
-                    thread,
-                    exchange.keep_content,
-                    experiment=pin.experiment,
-                    arm=pin.arm,
-                )
-                exchange.run = await runtime.runs.open(run, arrival.agent, in_clients_trace=bool(trace_id))
-        if pin.routing == "ended":
-            raise Refusal(
-                410, "thread_ended", "This conversation can't continue. Please start a new one.", retry=False
-            )
-        if not exchange.route.servable:
-            raise Refusal(
-                503, "degraded", "This conversation can't continue right now. Please try again shortly."
-            )
-        if pin.shadows:
-            exchange.tickets = await self._mirror.tickets_for(arrival, exchange.route)
-        # So that a crash can't leave a served thread unpinned, or a turn uncounted.
-        await runtime.spool.secured()
-        if limit := arrival.agent.timeout:
-            async with asyncio.timeout(limit):
-                await self._send(exchange, reply)
-        else:
-            await self._send(exchange, reply)
+        if kind == "passthrough" or (kind == "follow_up" and not has_tools):
+            return None
+        exchange.trace_id, token = tracecontext.begin_live(request.headers, trace_id)
+        if spans and kind == "turn":
+            parent = tracecontext.parent_in(reply.incoming.headers) if trace_id else None
+            exchange.span = spans.begin(parent, exchange.trace_id)
+            exchange.span.pass_on(request.headers)
+        return exchange.as_run(token) if has_tools else None
+
+    async def _take_back(self, exchange: LiveExchange) -> None:
+        self._runtime.spool.note_open_turns(-(exchange.arrival.kind == "turn"))
+        if exchange.run:
+            await self._runtime.runs.close(exchange.run)
+        if exchange.tickets:  # as after a redirect, the turn is the request that follows
+            exchange.arrival.kind = "follow_up"
+            self._mirror.offer(exchange.twin(NO_CALLS))
 
     async def _send(self, exchange: LiveExchange, reply: Reply) -> None:
         arrival, pin = exchange.arrival, exchange.route.pin
