@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 import msgspec
 
 from shadowlane.core.ids import new_id
+from shadowlane.core.pacing import next_pass
 from shadowlane.core.records import AnyRecord, Batch, Count
 
 _encoder = msgspec.json.Encoder(enc_hook=str)  # header names are a subclass of str
@@ -67,7 +68,7 @@ class Spool(ABC):
 
     def secured(self) -> Awaitable[None]:
         """Ends when what has been put would survive this process, or at once if no store can take it."""
-        return asyncio.sleep(0)  # the write is already scheduled, and serves all who come before it runs
+        return next_pass()  # the write is already scheduled, and serves all who come before it runs
 
     async def flush(self) -> None:
         """Store all that has been put so far. Raises StoreUnavailable if it has to wait."""

@@ -14,6 +14,7 @@ from shadowlane.core.http.listener import read_request
 from shadowlane.core.http.message import origin
 from shadowlane.core.http.relay import add_forwarded_headers, relay, upstream_failure
 from shadowlane.core.http.reply import Refusal, Reply
+from shadowlane.core.pacing import next_pass
 from shadowlane.core.records import Turn
 from shadowlane.core.runs import NO_CALLS, ClosedRun, Run
 from shadowlane.core.runtime import Runtime
@@ -67,11 +68,13 @@ class Gateway:
         host = incoming.headers.get("host", "")
         add_forwarded_headers(request, incoming, host)
         token = request.headers.popall(overrides.HEADER, (None,))[0]
+        await next_pass()
         while True:
             leased = controller.holds_lease or await controller.regain_lease()
             snapshot, now = controller.snapshot, time.time()
             arrival = arrive(snapshot.config, host, request)
             override = self._override(snapshot, arrival, token, now) if token is not None else None
+            await next_pass()
             route = await self.router.route(snapshot, arrival, now, override, leased)
             exchange = LiveExchange(snapshot.config, self.router, arrival, route, now)
             if (response := await self._serve(exchange, Reply(incoming), context.trace_id)) is not None:

@@ -7,7 +7,7 @@ from typing import Protocol, cast
 import httptools
 
 from shadowlane.core.http.message import Headers, Origin, Request, head_bytes
-from shadowlane.core.http.rounds import Rounds
+from shadowlane.core.pacing import Rounds
 
 _MAX_HEAD_BYTES = 2**20
 
@@ -28,7 +28,7 @@ class Receiver(Protocol):
     """What it raises ends the exchange, and comes out of `carry`."""
 
     def head(self, status: int, headers: Headers) -> object:
-        """A piece follows at once, empty if none has come yet."""
+        """A piece follows, empty if none has come yet."""
 
     def piece(self, data: bytes, last: bool) -> Awaitable[None] | None:
         """Return something to wait for, and no more comes until that is done."""
@@ -104,6 +104,14 @@ class Connection(asyncio.Protocol):
         host = "" if "host" in headers else f"\r\nHost: {self.origin.authority}"
         return head_bytes(f"{method} {self.origin.target(request.target)} HTTP/1.1{host}{length}", headers)
 
+    def _tell_head(self) -> None:
+        self._told_head = True
+        if self._receiver is not None and self._waiter and not self._waiter.done():
+            try:
+                self._receiver.head(self._status, self._headers)
+            except Exception as error:
+                self._waiter.set_exception(error)
+
     def _deliver(self) -> None:
         waiter, receiver, pieces, pending = self._waiter, self._receiver, self._pieces, None
         if waiter is None or receiver is None or waiter.done():
@@ -115,9 +123,6 @@ class Connection(asyncio.Protocol):
             data = b"".join(pieces)
             pieces.clear()
             try:
-                if not self._told_head:
-                    self._told_head = True
-                    receiver.head(self._status, self._headers)
                 pending = receiver.piece(data, self._complete)
             except Exception as error:
                 waiter.set_exception(error)
@@ -158,6 +163,8 @@ class Connection(asyncio.Protocol):
             self._head_size += len(data)
             if self._head_size > _MAX_HEAD_BYTES:
                 self._fail("the head of the answer is over 1 MB")
+        elif not self._told_head:
+            self._tell_head()
         if self._complete:
             self._rounds.join(self._deliver)
         else:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from shadowlane.core.http.connection import Broken, Connection, Unreachable
 from shadowlane.core.http.encodings import MAX_DECODED_BYTES
 from shadowlane.core.http.message import Headers, Origin, Request
-from shadowlane.core.http.rounds import Rounds
+from shadowlane.core.pacing import Rounds
 
 CONNECT_SECONDS = 10.0
 # Below any common server's keep-alive time, so that it never closes a connection as we reuse it.

@@ -1,0 +1,39 @@
+"""Has the turns of a busy process take each step together.
+
+A whole turn is more code than a processor's caches hold. A short step, taken by many turns in a row, runs about a
+third faster. On an idle loop each pass costs a few microseconds.
+"""
+
+import asyncio
+import types
+from collections.abc import Callable, Generator
+
+_PASSES_IN_A_ROUND = 7  # as many as a request needs to reach its upstream
+
+
+@types.coroutine
+def next_pass() -> Generator[None, None, None]:
+    """Lets all that is ready run first, as `asyncio.sleep(0)` does with one call more."""
+    yield
+
+
+class Rounds:
+    """Runs callbacks together, a few passes of the event loop after the first of them came."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._waiting: list[Callable[[], None]] = []
+
+    def join(self, callback: Callable[[], None]) -> None:
+        """`callback` must not raise."""
+        if not self._waiting:
+            self._loop.call_soon(self._run_after, _PASSES_IN_A_ROUND)
+        self._waiting.append(callback)
+
+    def _run_after(self, passes: int) -> None:
+        if passes:
+            self._loop.call_soon(self._run_after, passes - 1)
+            return
+        waiting, self._waiting = self._waiting, []
+        for callback in waiting:
+            callback()
