@@ -9,6 +9,7 @@ from shadowlane.core import rollback
 from shadowlane.core.config.agents import Shadow
 from shadowlane.core.config.root import Config
 from shadowlane.core.controller import Snapshot
+from shadowlane.core.pacing import next_pass
 from shadowlane.core.records import Pair
 from shadowlane.core.runs import World
 from shadowlane.core.runtime import Runtime
@@ -38,11 +39,13 @@ class Twins:
 
     async def run(self, name: str, live: LiveTwin, progress: Progress) -> Progress | None:
         """The thread's progress after this request; None if its shadow can't go on."""
+        await next_pass()
         snapshot = self._runtime.controller.snapshot
         config, spec, is_turn = snapshot.config, running_spec(snapshot, name), live.arrival.kind == "turn"
         request, ids = shadow_request(
             live.arrival, name, config.agents[spec.agent].versions[spec.version], progress.ids
         )
+        await next_pass()
         if not await self._spending.admits(name, spec.budget, is_turn):
             raise Unmirrorable("budget")
         shadow = await run_shadow(
@@ -50,6 +53,7 @@ class Twins:
         )
         if shadow.calls.entries:
             self._bar_if_critical(config, name, live, shadow)
+        await next_pass()
         disarmed = self._runtime.controller.snapshot.control.shadows[name].state == "disarmed"
         pair = pairs.paired(name, spec, live, shadow, progress.diverged, disarmed)
         if self._runtime.spans and live.span and shadow.span:
