@@ -19,7 +19,7 @@ decoder = msgspec.json.Decoder(Batch)
 def batches_in(content: bytes) -> list[Batch]:
     """Leaves out a line that was cut short or can't be read. The gap in the numbers counts it as lost."""
     batches = []
-    for line in content.splitlines():
+    for line in filter(None, content.split(b"\n")):
         try:
             batches.append(decoder.decode(line))
         except msgspec.DecodeError:
