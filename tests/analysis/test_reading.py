@@ -81,6 +81,7 @@ def test_reading_piece_by_piece_in_any_order_equals_reading_all_at_once(new_worl
     service._readers.clear()
     monkeypatch.setattr("shadowlane.analysis.frames._FETCHED_ROWS", 5)
     monkeypatch.setattr("shadowlane.analysis.stats.counting._PIECE", 50)
+    monkeypatch.setattr("shadowlane.analysis.experiments.tally._UNITS_FOR_A_THREAD", 0)
     monkeypatch.setattr(reading, "_STEP_ROWS", 400)
     with pytest.raises(StillReading):
         world.readout(1000, through=50)

@@ -16,6 +16,9 @@ from shadowlane.analysis.stats.quantiles import Quantile, clustered_quantiles
 from shadowlane.analysis.stats.results import Interval, NoResult
 from shadowlane.core.config.experiments import BUILT_IN_PERCENTILES
 
+# With fewer it saves little, and only the main thread offers its core to live turns.
+_UNITS_FOR_A_THREAD = 100_000
+
 
 @dataclass(frozen=True, slots=True)
 class Summary:
@@ -51,7 +54,8 @@ class Tally:
     def summing_up(self, measures: Collection[Measure]) -> Iterator[None]:
         """Percentiles take as long as all the rest, so a thread works them out meanwhile."""
         with ThreadPoolExecutor(1) as thread:
-            percentiles = thread.map(self.by_arm, [each for each in measures if each.percentile])
+            apply = thread.map if sum(self.units) >= _UNITS_FOR_A_THREAD else map
+            percentiles = apply(self.by_arm, [each for each in measures if each.percentile])
             yield
             for measure in measures:
                 if not measure.percentile:
