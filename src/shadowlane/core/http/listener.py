@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from itertools import chain
 from socket import socket
 from typing import Any
 
 from aiohttp import HttpVersion11, web
 from aiohttp.http_exceptions import HttpProcessingError, LineTooLong
 from aiohttp.web_protocol import RequestHandler
+from msgspec import msgpack
 
 from shadowlane.core.config.base import Address
 from shadowlane.core.config.root import Limits
@@ -115,7 +115,7 @@ async def read_request(incoming: web.BaseRequest, limits: Limits) -> Request:
     target = message.path if message.path[:1] == "/" else incoming.rel_url.raw_path_qs
     if target[:1] != "/" or message.method == "CONNECT":
         raise Refusal(400, "bad_target", "The request target must be a path.")
-    if len(target) + len(b"".join(chain.from_iterable(message.raw_headers))) > limits.headers:
+    if len(target) + _size_on_the_wire(message.raw_headers) > limits.headers:
         raise _head_too_large(limits.headers)
     headers, content = message.headers.copy(), incoming.content
     drop_hop_by_hop(headers)
@@ -127,6 +127,11 @@ async def read_request(incoming: web.BaseRequest, limits: Limits) -> Request:
     if len(body) > limits.body:
         raise _body_too_large(limits.body)
     return Request(message.method, target, headers, body)
+
+
+def _size_on_the_wire(headers: tuple[tuple[bytes, bytes], ...]) -> int:
+    """Packing them is much quicker than adding them up. It frames a header with five bytes, and HTTP with four."""
+    return len(msgpack.encode(headers)) - len(headers)
 
 
 async def _rest_of_body(
