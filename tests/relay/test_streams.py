@@ -11,6 +11,7 @@ import pytest
 from aiohttp import web
 
 from shadowlane.core.http import upstream
+from shadowlane.gateway.answers import AnswerReader
 from shadowlane.gateway.routing import Router
 from tests.support import wire
 from tests.support.lane import Lane, until
@@ -328,3 +329,21 @@ async def test_sigterm_lets_a_running_stream_finish(servers, shadowlane, http):
     assert await answer.read() == b"data: [DONE]\n\n"
     assert await lane.process.wait() == 0
     assert lane.select("SELECT failure FROM turns") == [{"failure": None}]
+
+
+@pytest.mark.parametrize("text", [b"short", b"long" * 1000], ids=["at its end", "on its way"])
+async def test_a_turn_is_recorded_even_if_reading_its_answer_fails(puppet, http, monkeypatch, caplog, text):
+    def faulty(*_):
+        raise KeyError("a fault in the reader")
+
+    monkeypatch.setattr(AnswerReader, "feed", faulty)
+    answer, agent, _ = await open_stream(puppet, http)
+    agent.write(wire.chunk(b"data: %b\n\n" % text))
+    if text == b"short":
+        await answer.content.readany()
+        agent.write(wire.chunk(b""))
+    await until(lambda: "a fault in the reader" in caplog.text)
+    await puppet.lane.stop()
+    assert puppet.lane.select("SELECT failure, input_tokens FROM turns") == [
+        {"failure": "abandoned", "input_tokens": None}
+    ]

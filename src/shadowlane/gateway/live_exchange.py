@@ -1,5 +1,6 @@
 """One live request on its way to a version: it notes the ids that the answer mints, and makes the turn's record."""
 
+import logging
 import time
 from collections.abc import Awaitable
 
@@ -18,6 +19,7 @@ from shadowlane.gateway.exchange import Exchange
 from shadowlane.gateway.mirror.pairs import LiveTwin
 from shadowlane.gateway.routing import Route, Router
 
+log = logging.getLogger(__name__)
 TURN_HEADER = istr("x-shadowlane-turn")
 _READ_AT_ONCE_BYTES = 2048
 # An ended thread's version may have left the config.
@@ -91,7 +93,11 @@ class LiveExchange(Exchange):
 
     def end(self, error: BaseException | None = None) -> None:
         if self.answer and not self._mints:
-            self.answer.feed(self._unread, self._has_all)
+            try:
+                self.answer.feed(self._unread, self._has_all)
+            except Exception as fault:  # the turn must be recorded all the same
+                log.exception("reading an answer failed")
+                error = error or fault
             self._unread = b""
         Exchange.end(self, error)
 
