@@ -70,6 +70,16 @@ def json_turns(agents, repeats):
     )
 
 
+def steady_turns(agents, repeats):
+    """Turns that come by the clock. Fewer are under way at once, so each costs more."""
+
+    async def work(proxy, peer):
+        return len(await load.at_rate(proxy.port, 2000, 5))
+
+    row = "CPU µs a 1 KB turn, at 2,000 a second"
+    return _side_by_side(row, (shadowlane, traefik, nginx), agents, repeats, work)
+
+
 def mirrored_turns(agents, repeats):
     return _side_by_side(
         "CPU µs a mirrored turn", (shadowlane, traefik), agents, repeats, _turns(10_000), mirror="shadow"
@@ -193,6 +203,7 @@ async def rollback_command(agents, repeats):
 
 ALL = (
     json_turns,
+    steady_turns,
     mirrored_turns,
     large_turns,
     fleet_turns,
