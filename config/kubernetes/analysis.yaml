@@ -6,6 +6,7 @@ metadata:
   name: shadowlane-analysis
 spec:
   replicas: 1
+  minReadySeconds: 120 # the old pod goes on checking for harm while the new one reads its experiments
   selector:
     matchLabels: {app.kubernetes.io/name: shadowlane, app.kubernetes.io/component: analysis}
   template:
