@@ -174,6 +174,33 @@ async def test_a_turn_that_overtakes_a_stalled_one_is_not_run_without_it(servers
     assert found == ["compared", "thread_gap", "out_of_order"]
 
 
+async def test_renaming_a_thread_while_its_turn_runs_does_not_end_its_shadow(servers, shadowlane):
+    may_end = asyncio.Event()
+
+    async def answer(request):
+        if request.method == "POST":
+            await may_end.wait()
+        return web.json_response({})
+
+    live, shadow = await servers.http(answer), await servers.http(answer)
+    config = one_version(live.url, "langgraph") | {"shadows": {"try": {"agent": "support", "version": "v2"}}}
+    config["agents"]["support"]["versions"]["v2"] = {"url": live.url + "/v2", "shadow_url": shadow.url}
+    lane, path = await shadowlane(config), "/threads/t/runs/wait"
+    await lane.post("shadows/try/start")
+    may_end.set()
+    await lane.turn(path=path)
+    await outcomes(lane, 1)
+    may_end.clear()
+    running = asyncio.create_task(lane.turn(path=path))
+    await until(lambda: len(live.seen) == 2)
+    async with lane.http.patch(lane.url + "/threads/t", json={"metadata": {"title": "Refund"}}) as renamed:
+        assert renamed.status == 200
+    may_end.set()
+    await running
+    await lane.turn(path=path)
+    assert await outcomes(lane, 3) == ["compared"] * 3
+
+
 async def test_a_turn_that_is_routed_again_has_overtaken_nothing(servers, shadowlane, monkeypatch):
     world = await with_tools(servers, shadowlane, history="version")
     await world.lane.turn("u", "t")

@@ -71,7 +71,7 @@ class Mirror:
         if arrival.agent.history_holder != "client" and route.named and arrival.kind != "follow_up":
             for name in route.pin.shadows.split():
                 with suppress(StoreUnavailable):
-                    tickets[name] = await self._threads.draw_ticket(f"{name}:{route.pin.thread}")
+                    tickets[name] = await self._threads.draw_ticket(_thread_key(name, route))
         return tickets
 
     def offer(self, live: LiveTwin) -> None:
@@ -83,7 +83,9 @@ class Mirror:
         place = after = None
         try:
             place = await self._take_place(name, live)
-            if place and live.tickets and await self._threads.has_overtaken(place, live.tickets.get(name, 0)):
+            # A setup may get ahead: clients rename a thread while its turn runs.
+            ticket = live.tickets.get(name) if live.tickets and live.arrival.kind == "turn" else None
+            if place and ticket and await self._threads.has_overtaken(place, ticket):
                 raise Unmirrorable("out_of_order")
             if live.arrival.kind != "follow_up":
                 after = await self._run(name, place, live)
@@ -96,7 +98,7 @@ class Mirror:
             self._offered -= 1
 
     async def _take_place(self, name: str, live: LiveTwin) -> Place | None:
-        turn, key = live.turn, f"{name}:{live.turn.thread}"
+        turn, key = live.turn, _thread_key(name, live.route)
         if live.route.fresh and turn.thread:
             await self._threads.begin(key)
         is_rejected = turn.failure in ("client_error", "unreachable", "refused") and not live.calls.entries
@@ -116,7 +118,7 @@ class Mirror:
         try:
             ended = await live.ended() if live.ending else live
             if before is None or slots.locked():
-                before = await self._wait(slots, place)
+                before = await self._wait(slots, place, before)
             else:
                 await slots.acquire()
             try:
@@ -142,11 +144,14 @@ class Mirror:
             raise Unmirrorable("queue_full")
         return lane
 
-    async def _wait(self, slots: asyncio.Semaphore, place: Place | None) -> Progress:
-        """For the request before this one, and then for a slot."""
+    async def _wait(
+        self, slots: asyncio.Semaphore, place: Place | None, progress: Progress | None
+    ) -> Progress:
+        """For the request before this one, unless its `progress` is known, and then for a slot."""
         try:
             async with asyncio.timeout(MAX_WAIT_SECONDS):
-                progress = place.progress or await self._threads.wait_for(place) if place else Progress()
+                if place and progress is None:
+                    progress = await self._threads.wait_for(place)
                 if progress is None:
                     raise Unmirrorable("thread_gap")
                 await slots.acquire()
@@ -175,6 +180,10 @@ class Mirror:
             lane.turns += change
             # Stored, so that the turns that a killed process held are not forgotten.
             self._runtime.spool.note_level(lane.id, name, UNFINISHED_SHADOW_TURNS, lane.turns)
+
+
+def _thread_key(shadow: str, route: Route) -> str:
+    return f"{shadow}:{route.pin.thread}"
 
 
 def _size(live: LiveTwin) -> int:
