@@ -43,7 +43,7 @@ async def test_a_turn_that_reached_the_agent_is_recorded_once_whenever_its_clien
             for _ in range(passes):
                 await asyncio.sleep(0)
     await wire.exchange(lane.url, asking_for(50))
-    await until(lambda: lane.select("SELECT 1 FROM turns WHERE user = '50'"))
+    await until(lambda: lane.select("SELECT 1 FROM turns WHERE turns.user = '50'"))
     turns = await lane.rows("turns", len(seen))
     users = [turn["user"].encode() for turn in turns]
     assert len(set(users)) == len(users) and {body for _, _, body in seen} <= set(users)
