@@ -10,7 +10,6 @@ Samples = defaultdict[tuple[str, ...], float]
 """By a sample's name, followed by the values of its labels."""
 BOUNDS_MS = (5, 25, 100, 250, 500, 1000, 2000, 4000, 8000, 15_000, 30_000, 60_000, 120_000, 300_000)
 _BOUND_LABELS = (*(str(bound / 1000) for bound in BOUNDS_MS), "+Inf")
-_COUNTED_AT_ONCE = 100
 
 
 class _Turns:
@@ -38,16 +37,8 @@ class Counters:
     def __init__(self) -> None:
         self.simple = Samples(float)
         self._turns: defaultdict[tuple[str | None, ...], _Turns] = defaultdict(_Turns)
-        self._uncounted: list[AnyRecord] = []
 
     def observe(self, records: Sequence[AnyRecord]) -> None:
-        """Counting many in a row takes half the time."""
-        self._uncounted += records
-        if len(self._uncounted) > _COUNTED_AT_ONCE:
-            self._count()
-
-    def _count(self) -> None:
-        records, self._uncounted = self._uncounted, []
         for row in records:
             if type(row) is Turn:
                 self._turns[row.agent, row.version, row.experiment, row.arm, row.routing, row.failure].add(
@@ -60,7 +51,6 @@ class Counters:
                 self.simple["events_total", row.scope, event, version] += row.n
 
     def samples(self) -> Samples:
-        self._count()
         found = self.simple.copy()
         for labels, turns in self._turns.items():
             agent, version, experiment, arm, routing, failure = (label or "" for label in labels)
