@@ -86,10 +86,10 @@ class Router:
         if not leased:
             return _away_from_candidates(ask, route)
         pin = route.pin
-        if arrival.kind == "turn" and pin.routing == "experiment" and pin.experiment and pin.unit:
+        if arrival.kind == "turn" and pin.routing == "experiment" and pin.experiment and pin.unit and pin.arm:
             key = (pin.experiment, pin.unit)
             if not self._exposures.at_hand(key) and pin.experiment in snapshot.active_experiments[pin.agent]:
-                await self._expose(key, arrival, pin.arm or "", now)
+                await self._expose(key, arrival, pin.arm, now)
         return route
 
     async def find(self, agent: str, key: str, used_at: float = 0) -> Pin | None:
