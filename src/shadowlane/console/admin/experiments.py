@@ -94,7 +94,7 @@ async def ship(call: Call) -> Answer:
             raise Conflict(f"`{arm}` has no ship verdict. {found['sentence']} To ship it anyway, use force.")
     entry = call.entry("ship", body.reason, arm=arm, force=body.force, threads=body.threads)
     await call.change(lifecycle.ship, entry, arm=arm, threads=body.threads)
-    return _summary(call) | {"baseline": call.admin.snapshot.control.agents[run.spec.agent].baseline}
+    return _summary(call) | {"baseline": call.admin.snapshot.baselines[run.spec.agent]}
 
 
 async def order_rollback(call: Call) -> Reach:

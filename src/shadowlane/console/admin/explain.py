@@ -46,13 +46,13 @@ async def explain(call: Call) -> Answer:
             "arm": joined["arm"],
             "reason": reason,
         }
-    baseline = admin.snapshot.control.agents[agent].baseline
+    baseline = admin.snapshot.baselines[agent]
     reason = f"A new thread goes to the baseline, {baseline}, outside every experiment."
     return answer | {"version": baseline, "experiment": None, "arm": None, "reason": reason}
 
 
 def _pinned(admin: Admin, stored: Pin, now: float) -> Answer:
-    baseline = admin.snapshot.control.agents[stored.agent].baseline
+    baseline = admin.snapshot.baselines[stored.agent]
     if has_expired(stored, now):
         reason = f"Its pin expired after 30 idle days, so it goes to the baseline, {baseline}."
         return {"version": baseline, "experiment": None, "arm": None, "reason": reason}

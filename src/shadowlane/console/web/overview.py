@@ -87,7 +87,7 @@ def _experiment(admin: Admin, summary: Answer) -> Row:
         )
     if run.shipped_arm:
         version = run.spec.arms[run.shipped_arm].version
-        serves = admin.snapshot.control.agents[run.spec.agent].baseline == version
+        serves = admin.snapshot.baselines[run.spec.agent] == version
         sentence = f"{version} is the baseline." if serves else f"{version} was the baseline for a time."
         return row._replace(sentence=sentence, can_roll_back=serves)
     return row._replace(group=ATTENTION if found and found.verdict == "ship" else ENDED)
