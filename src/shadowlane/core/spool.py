@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from io import BytesIO
 
 import msgspec
 
@@ -19,7 +20,7 @@ decoder = msgspec.json.Decoder(Batch)
 def batches_in(content: bytes) -> list[Batch]:
     """Leaves out a line that was cut short or can't be read. The gap in the numbers counts it as lost."""
     batches = []
-    for line in filter(None, content.split(b"\n")):
+    for line in BytesIO(content):
         try:
             batches.append(decoder.decode(line))
         except msgspec.DecodeError:

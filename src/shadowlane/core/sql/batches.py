@@ -62,6 +62,17 @@ def is_guess(record: object) -> bool:
 
 def store_batches(engine: Engine, batches: Sequence[Batch]) -> None:
     """Each source's batches must come in order. Those that are missing between two are counted as lost."""
+    try:
+        _store_new(engine, batches, store_records)
+    except Exception as error:
+        if not _is_bad_value(error):
+            raise
+        _store_new(engine, batches, _store_what_fits)  # not at once, since a savepoint copies every page
+
+
+def _store_new(
+    engine: Engine, batches: Sequence[Batch], store: Callable[[Connection, Sequence[Record]], None]
+) -> None:
     with writing(engine) as connection:
         reached = progress.read(connection, {batch.source for batch in batches})
         marks = {source: (row.batch, row.records, row.stored_through) for source, row in reached.items()}
@@ -75,7 +86,7 @@ def store_batches(engine: Engine, batches: Sequence[Batch]) -> None:
                 records += batch.records
                 marks[batch.source] = batch.number, batch.records_before + len(batch.records), batch.through
                 latest[batch.source] = batch
-        _store_what_fits(connection, records)
+        store(connection, records)
         progress.write(connection, {source: progress.after(batch) for source, batch in latest.items()})
 
 
@@ -89,14 +100,20 @@ def _store_what_fits(connection: Connection, records: Sequence[Record]) -> None:
     try:
         with connection.begin_nested():
             store_records(connection, records)
-    except (OverflowError, UnicodeError, DBAPIError) as error:
-        if isinstance(error, DBAPIError) and str(getattr(error.orig, "sqlstate", ""))[:2] not in _BAD_VALUE:
+    except Exception as error:
+        if not _is_bad_value(error):
             raise
         if len(records) == 1:
             store_records(connection, [_lost(time.time(), 1)])
         else:
             _store_what_fits(connection, records[: len(records) // 2])
             _store_what_fits(connection, records[len(records) // 2 :])
+
+
+def _is_bad_value(error: Exception) -> bool:
+    if isinstance(error, DBAPIError):
+        return str(getattr(error.orig, "sqlstate", ""))[:2] in _BAD_VALUE
+    return isinstance(error, OverflowError | UnicodeError)
 
 
 def store_records(connection: Connection, records: Iterable[Record]) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sqlite3
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
@@ -44,20 +45,25 @@ def connect(url: str) -> Engine:
 
 
 def _sqlite(url: str) -> Engine:
+    # Changes nothing. Without an adapter, the driver takes a microsecond over each NULL to look for one.
+    sqlite3.register_adapter(type(None), {None: None}.get)
     engine = create_engine(url, connect_args={"timeout": _BUSY_SECONDS}, hide_parameters=True)
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:
         connection.isolation_level = None  # the driver's own guess at BEGIN leaves out reads and DDL
+        connection.execute("PRAGMA page_size = 16384")  # for a new file; each page costs four system calls
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA secure_delete = ON")  # what is forgotten must leave the file too
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
+        options = connection.get_execution_options()
+        # Records are written a few megabytes at a time. Other work may sort more than memory holds.
+        is_small = options.get("lock") == "records"
+        connection.exec_driver_sql(f"PRAGMA temp_store = {'MEMORY' if is_small else 'DEFAULT'}")
         # A transaction that reads and then writes fails at once if another wrote in between.
-        connection.exec_driver_sql(
-            "BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN"
-        )
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if "lock" in options else "BEGIN")
 
     # A turn that waits for this core would otherwise wait until the whole round of storing is over.
     event.listen(engine, "after_cursor_execute", lambda *_: os.sched_yield())
@@ -85,7 +91,7 @@ def writing(engine: Engine, lock: Lock | None = "records") -> Iterator[Connectio
     """A transaction that holds `lock` from its start, so rows are committed in the order of their numbers."""
     with engine.connect() as connection:
         if engine.name == "sqlite":
-            connection.execution_options(writes=True)
+            connection.execution_options(lock=lock)
         else:
             connection.execution_options(isolation_level="READ COMMITTED")
         with connection.begin():
