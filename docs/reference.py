@@ -17,6 +17,7 @@ Every key of `shadowlane.yaml`. An unknown key is an error. `make reference` gen
 A duration has a unit, like `500ms`, `30s`, `15m`, `24h` or `7d`, and so has a size, like `32MB`. A secret is the value
 itself or `{env: NAME}`. A name is up to 64 letters, digits, `.`, `_` and `-`.
 """
+MODELS = (BaseModel, base.HotModel)
 NAMED = {
     "duration": base.Duration,
     "size": base.Size,
@@ -48,7 +49,7 @@ def kind(annotation, marks, models):
         return f"mapping to {kind(arguments[1], [], models)}"
     if origin in (tuple, list):
         return f"list of {kind(arguments[0], [], models)}"
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+    if isinstance(annotation, type) and issubclass(annotation, MODELS):
         if annotation not in models:
             models.append(annotation)
         return f"[{annotation.__name__}](#{annotation.__name__.lower()})"
@@ -59,7 +60,7 @@ def default(field, word):
     value: Any = field.default
     if field.is_required():
         return "required"
-    if value is None or isinstance(value, BaseModel) or value in ({}, (), ""):
+    if value is None or isinstance(value, MODELS) or value in ({}, (), ""):
         return ""
     if word in UNITS and value:
         return next(f"`{value / size:g}{unit}`" for unit, size in UNITS[word] if value / size % 1 == 0)
@@ -71,11 +72,10 @@ def default(field, word):
 def page():
     models, lines = [Config], [HEAD]
     for model in models:
-        model.model_rebuild()
         lines += [f"## {model.__name__}", ""]
         lines += [" ".join(model.__doc__.split()), ""] if model.__doc__ else []
         lines += ["| key | value | default | meaning |", "|---|---|---|---|"]
-        for name, field in model.model_fields.items():
+        for name, field in base.fields_of(model).items():
             word = kind(field.annotation, field.metadata, models)
             meaning = " ".join((field.description or "").split()).replace("|", "\\|")
             lines.append(f"| `{field.alias or name}` | {word} | {default(field, word)} | {meaning} |")

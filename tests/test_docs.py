@@ -6,6 +6,7 @@ import pytest
 from docs import reference
 from shadowlane.core import documents
 from shadowlane.core.config.agents import Agent
+from shadowlane.core.config.base import fields_of
 from shadowlane.core.config.load import load, parse_yaml
 from shadowlane.core.config.root import Config
 from shadowlane.core.config.tools import ToolServer
@@ -39,8 +40,8 @@ def test_config_examples_load(text, tmp_path, monkeypatch):
     if any("baseline" in agent for agent in document.get("agents", {}).values()):
         load(path)
         return
-    model = next(model for model in SURROUNDINGS if document.keys() <= model.model_fields.keys())
-    model.model_validate(documents.merged(SURROUNDINGS[model], document))
+    model = next(model for model in SURROUNDINGS if document.keys() <= fields_of(model).keys())
+    model(**documents.merged(SURROUNDINGS[model], document))
 
 
 def test_the_config_reference_is_current():

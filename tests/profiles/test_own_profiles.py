@@ -83,7 +83,7 @@ def test_a_condition_or_locator_replaces_the_built_in_one_whole():
         "answer": {"ends": {"data": "bye"}},
         "identity": {"thread": {"query": "t"}},
     }
-    profile = Profile.model_validate(written_out(changes))
+    profile = Profile(**written_out(changes))
     assert (profile.answer.ends[0].event, profile.identity.thread[0].header) == (None, None)
 
 

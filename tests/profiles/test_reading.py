@@ -23,7 +23,7 @@ ODD_PROFILE = {
 
 
 def rules_of(name):
-    return Profile.model_validate(ODD_PROFILE if name == "odd" else written_out(name)).answer
+    return Profile(**ODD_PROFILE if name == "odd" else written_out(name)).answer
 
 
 def holding(path, value, rng):

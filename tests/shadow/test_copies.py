@@ -20,7 +20,7 @@ FORM = {"content-type": "application/x-www-form-urlencoded"}
 
 
 def copy_of(body, thread="thread-one", target="/chat", headers=None):
-    agent = Agent.model_validate({"baseline": "v1", "versions": {"v1": {"url": "http://live"}}})
+    agent = Agent(baseline="v1", versions={"v1": {"url": "http://live"}})
     body = body if isinstance(body, bytes) else json.dumps(body).encode()
     live = Request("POST", target, Headers({"x-thread-id": thread} | (headers or {})), body)
     return shadow_request(identify("support", agent, live), "try", agent.versions["v1"], {})[0]

@@ -71,7 +71,7 @@ def turn_errors(case: Case, agent: Agent) -> Iterator[str]:
             yield f"turns[{index}].path: the profile takes `{step.method} {step.path}` for no turn or setup"
             continue
         try:
-            plain = agent.versions[agent.baseline].model_copy(update={"body": {}})
+            plain = agent.versions[agent.baseline].with_changes(body={})
             ids = shadow_request(arrival, "", plain, ids)[1]
         except Unmirrorable as reason:
             yield f"turns[{index}]: {_UNSENDABLE[str(reason)]}"

@@ -104,7 +104,7 @@ def _made_by(target: Target, seen: list[Sighting], traces: set[str]) -> list[Sig
 
 def _sender(runtime: Runtime, config: Config, target: Target, live: list[Target], seconds: float) -> Send:
     if target.shadow:
-        hurried = {target.shadow: config.shadows[target.shadow].model_copy(update={"deadline": seconds})}
+        hurried = {target.shadow: config.shadows[target.shadow].with_changes(deadline=seconds)}
         twins = (other.probes[0][-1] for other in live if other.probe == target.probe and other.probes)
         taped = next((sent for sent in twins if sent.twin.calls.entries), None)
         return to_shadow(runtime, config.model_copy(update={"shadows": hurried}), target.shadow, taped)

@@ -65,7 +65,10 @@ def simulation_of(agent: Agent) -> str:
     tools = {
         name: server.model_dump(include={"protocol", "tools"}) for name, server in agent.tool_servers.items()
     }
-    return digest([tools, agent.model_dump(include={"client_tools", "safety_rules"}), agent.history_holder])
+    client_tools = {name: tool.model_dump() for name, tool in agent.client_tools.items()}
+    return digest(
+        [tools, client_tools, [rule.model_dump() for rule in agent.safety_rules], agent.history_holder]
+    )
 
 
 def setting_of(config: Config, name: str, version: str) -> str:
@@ -150,10 +153,8 @@ def _as_shadow(runtime: Runtime, target: Target) -> Config:
             f"the server has another config for `{target.version}` or its tools; reload the server"
         )
     probe = probe_of(config, target.agent, target.version)
-    shadow = Shadow.model_construct(
-        agent=target.agent, version=target.version, probe=probe, deadline=target.deadline
-    )
-    return config.model_copy(update={"shadows": {_SHADOW: shadow}})
+    shadow = Shadow(agent=target.agent, version=target.version, probe=probe)
+    return config.model_copy(update={"shadows": {_SHADOW: shadow.with_changes(deadline=target.deadline)}})
 
 
 def _turn(twin: ShadowTwin, is_turn: bool) -> PlayedTurn:

@@ -13,7 +13,7 @@ from shadowlane.core.config.base import (
     Duration,
     Fraction,
     HeaderValues,
-    Model,
+    HotModel,
     Name,
     Number,
     Secret,
@@ -56,24 +56,24 @@ def _pattern(value: str) -> str:
 UrlPath = Annotated[str, AfterValidator(_path)]
 
 
-class Price(Model):
+class Price(HotModel):
     """Per million tokens, in any one currency."""
 
     input: Number = Field(ge=0)
     output: Number = Field(ge=0)
 
 
-class Version(Model):
+class Version(HotModel):
     url: Url
     shadow_url: Url | None = None
     """A second deployment of this version, whose tool URLs point at the simulator."""
     revision: Text | None = None
     """What is deployed, such as a commit. Stored with every turn."""
-    headers: HeaderValues = {}
+    headers: HeaderValues = Field({})
     """Set on every request to this version. Those named like credentials are kept from its shadow."""
-    shadow_headers: HeaderValues = {}
+    shadow_headers: HeaderValues = Field({})
     """Set on requests to `shadow_url`, such as the shadow's own credentials."""
-    body: dict[str, JsonValue] = {}
+    body: dict[str, JsonValue] = Field({})
     """Laid over the JSON body of each turn, like {model: support-large}."""
     price: Price | None = None
     tool_key: Annotated[Secret, AfterValidator(_tool_key)] | None = None
@@ -95,7 +95,7 @@ class Version(Model):
         return (input_tokens * self.price.input + output_tokens * self.price.output) / 1e6
 
 
-class Match(Model):
+class Match(HotModel):
     """Which requests belong to an agent. The most specific match wins."""
 
     host: Annotated[str, AfterValidator(str.lower)] | None = None
@@ -103,7 +103,7 @@ class Match(Model):
     strip_prefix: bool = False
 
 
-class Redaction(Model):
+class Redaction(HotModel):
     """Removed from stored bodies, on top of credentials, e-mail addresses, card and phone numbers."""
 
     fields: tuple[Text, ...] = ()
@@ -116,12 +116,12 @@ class Redaction(Model):
         return frozenset(map(str.lower, self.fields)), tuple(map(re.compile, self.patterns))
 
 
-class Probe(Model):
+class Probe(HotModel):
     """A harmless turn that makes the agent call a tool."""
 
     path: UrlPath
     body: JsonValue = None
-    headers: HeaderValues = {}
+    headers: HeaderValues = Field({})
 
 
 class ShadowProbe(Probe):
@@ -129,12 +129,12 @@ class ShadowProbe(Probe):
     """Requests sent first, such as the one that creates a session."""
 
 
-class Agent(Model):
+class Agent(HotModel):
     profile: Annotated[Profile, BeforeValidator(written_out)] = Field("generic", validate_default=True)
     match: Match = Match()
     identity: Identity = Identity()
     """Replaces the places where the profile looks for ids."""
-    attributes: dict[Name, Locators] = {}
+    attributes: dict[Name, Locators] = Field({})
     """Facts about a unit, for targeting and slices. Stored when it enters an experiment."""
     history: History | None = None
     """Replaces the profile's account of who holds a thread's history."""
@@ -145,8 +145,8 @@ class Agent(Model):
     """The longest that one turn may take. Left out, there is no limit."""
     drain_limit: Duration = 24 * 3600.0
     """How long open threads may stay on a version that has left service."""
-    tool_servers: dict[Name, ToolServer] = {}
-    client_tools: dict[Text, Tool] = {}
+    tool_servers: dict[Name, ToolServer] = Field({})
+    client_tools: dict[Text, Tool] = Field({})
     """Tools that the client runs. A tool that is not listed here is a write."""
     safety_rules: tuple[SafetyRule, ...] = ()
     redact: Redaction = Redaction()
@@ -204,7 +204,7 @@ class Agent(Model):
         return bool(self.tool_servers) and not self.versions[version].tool_key
 
 
-class Budget(Model):
+class Budget(HotModel):
     """What a shadow may spend in one day (UTC)."""
 
     turns: int = Field(10_000, gt=0)
@@ -212,7 +212,7 @@ class Budget(Model):
     cost: Number | None = Field(None, gt=0)
 
 
-class Shadow(Model):
+class Shadow(HotModel):
     agent: Name
     version: Name
     sample: Fraction = 1.0

@@ -3,11 +3,11 @@
 import re
 from functools import cached_property
 
-from shadowlane.core.config.base import Model
+from shadowlane.core.config.base import HotModel
 from shadowlane.core.config.conditions import Condition, Conditions, Paths, path_words, searches_for
 
 
-class Usage(Model):
+class Usage(HotModel):
     """Token counts. The first path that finds any is used, and all that it finds is added up.
 
     A later count for the same message replaces an earlier one.
@@ -30,7 +30,7 @@ class Usage(Model):
         return (0, 1, *[0] * len(self.more_input), *[1] * len(self.more_output))
 
 
-class Earlier(Model):
+class Earlier(HotModel):
     """How to leave out the messages of earlier turns, where an answer repeats the whole thread."""
 
     until: Condition
@@ -39,7 +39,7 @@ class Earlier(Model):
     """The request brings such a message. If not, all in that event is earlier."""
 
 
-class Messages(Model):
+class Messages(HotModel):
     """For an answer that holds several model calls. `usage` and `text` are then read from each."""
 
     at: Paths
@@ -50,7 +50,7 @@ class Messages(Model):
     earlier: Earlier | None = None
 
 
-class ClientToolCalls(Model):
+class ClientToolCalls(HotModel):
     """Tool calls that the answer asks the client to run."""
 
     at: Paths
@@ -65,7 +65,7 @@ class ClientToolCalls(Model):
     """The ids of calls that the agent has run itself."""
 
 
-class AnswerRules(Model):
+class AnswerRules(HotModel):
     ends: Conditions = ()
     """A stream that closes without one of these events has failed. With none, a clean close is enough."""
     reopens: Conditions = ()

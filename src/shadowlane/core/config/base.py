@@ -3,10 +3,12 @@
 import os
 import re
 from functools import cache
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self, dataclass_transform
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic.dataclasses import dataclass
+from pydantic.fields import FieldInfo
 
 from shadowlane.core.routes import route
 
@@ -19,10 +21,31 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _BYTES = {"b": 1, "kb": 2**10, "mb": 2**20, "gb": 2**30, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 
 
+_STRICT = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True)
+
+
 class Model(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = _STRICT | ConfigDict(frozen=True)
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class HotModel:
+    """For the parts that every turn reads. On Python 3.11, a `Model`'s fields take ten times longer to read."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, frozen=True, kw_only=True, config=_STRICT | ConfigDict(defer_build=False))
+
+    def with_changes(self, **changes: object) -> Self:
+        """Does not check them."""
+        changed = object.__new__(type(self))
+        vars(changed).update({name: getattr(self, name) for name in fields_of(type(self))} | changes)
+        return changed
+
+
+def fields_of(model: type[Any]) -> dict[str, FieldInfo]:
+    """Of either kind of model."""
+    fields: dict[str, FieldInfo] = model.__pydantic_fields__
+    return fields
 
 
 class Address(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from shadowlane.core import documents
-from shadowlane.core.config.base import JsonPath, Model, one_or_many
+from shadowlane.core.config.base import HotModel, JsonPath, one_or_many
 
 Paths = Annotated[tuple[JsonPath, ...], BeforeValidator(one_or_many)]
 Values = Annotated[tuple[JsonValue, ...], BeforeValidator(one_or_many)]
@@ -45,7 +45,7 @@ def _is_among(value: documents.Json, listed: tuple[JsonValue, ...]) -> bool:
     )
 
 
-class Condition(Model):
+class Condition(HotModel):
     """Every key given must hold."""
 
     event: str | None = None

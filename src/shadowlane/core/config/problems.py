@@ -6,6 +6,8 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from shadowlane.core.config.base import HotModel, fields_of
+
 Key = tuple[str | int, ...]
 Problems = Iterator[tuple[Key, str]]
 
@@ -13,6 +15,7 @@ _WORDING = {
     "missing": "is required; add it",
     "string_type": "must be text; put it in quotes",
     "model_type": "must hold keys and values",
+    "dataclass_type": "must hold keys and values",
     "dict_type": "must hold keys and values",
     "tuple_type": "must be a list",
     "list_type": "must be a list",
@@ -36,31 +39,31 @@ def under(prefix: Key, problems: Problems) -> Problems:
     return ((prefix + key, message) for key, message in problems)
 
 
-def _model_in(annotation: Any) -> type[BaseModel] | None:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+def _model_in(annotation: Any) -> type | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel | HotModel):
         return annotation
     return next(filter(None, map(_model_in, get_args(annotation))), None)
 
 
-def _keys_at(model: type[BaseModel], key: Key) -> list[str]:
+def _keys_at(model: type, key: Key) -> list[str]:
     """The keys allowed in the mapping that `key` leads to."""
     named_entry = False
     for part in key:
-        fields = {field.alias or name: field for name, field in model.model_fields.items()}
+        fields = {field.alias or name: field for name, field in fields_of(model).items()}
         if named_entry or part not in fields:
             named_entry = False
             continue
         annotation = fields[str(part)].annotation
         named_entry = getattr(annotation, "__origin__", None) is dict
         model = _model_in(annotation) or model
-    return [field.alias or name for name, field in model.model_fields.items()]
+    return [field.alias or name for name, field in fields_of(model).items()]
 
 
 def validation_problems(error: ValidationError, model: type[BaseModel]) -> Problems:
     details = error.errors(include_url=False)
     for detail in details:
         key = tuple(part for part in detail["loc"] if part != "[key]")
-        if detail["type"] == "extra_forbidden":
+        if detail["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
             yield key, no_such("key", key[-1], _keys_at(model, key[:-1]))
         elif detail["type"] == "too_short":
             # An entry that failed is also missed in the count, which would only confuse.

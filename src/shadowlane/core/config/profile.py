@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 
 from shadowlane.core import documents
 from shadowlane.core.config.answer_rules import AnswerRules
-from shadowlane.core.config.base import Duration, HeaderName, JsonPath, Model, RouteText, one_or_many
+from shadowlane.core.config.base import Duration, HeaderName, HotModel, JsonPath, RouteText, one_or_many
 from shadowlane.core.config.conditions import Condition, Conditions, Paths
 from shadowlane.core.routes import Route, route
 
@@ -21,7 +21,7 @@ PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 _BUILT_IN = files(__package__) / "profiles"
 
 
-class Locator(Model):
+class Locator(HotModel):
     """Where a request carries a value. Give exactly one key."""
 
     header: HeaderName | None = None
@@ -49,7 +49,7 @@ class Locator(Model):
 Locators = Annotated[tuple[Locator, ...], BeforeValidator(one_or_many)]
 
 
-class Identity(Model):
+class Identity(HotModel):
     """Where the ids are. Each takes one place, or a list of places that are tried in order."""
 
     user: Locators | None = None
@@ -62,7 +62,7 @@ def _relative_url(value: str) -> str:
     return value
 
 
-class Links(Model):
+class Links(HotModel):
     """URLs in the answer that would lead clients around the gateway."""
 
     rewrite: Paths
@@ -70,7 +70,7 @@ class Links(Model):
     """Removed from the answer: links that the gateway can't carry, and signatures that no longer hold."""
 
 
-class Poll(Model):
+class Poll(HotModel):
     """Asks how a background run went. `{path}` stands for a field of the answer that accepted the run."""
 
     url: Annotated[str, AfterValidator(_relative_url)] = ""
@@ -92,7 +92,7 @@ class Poll(Model):
         return [path for text in texts for path in PLACEHOLDER.findall(text)]
 
 
-class RequestRule(Model):
+class RequestRule(HotModel):
     kind: RequestKind
     route: RouteText
     when: Condition | None = None
@@ -115,7 +115,7 @@ class RequestRule(Model):
         return self
 
 
-class MirrorRules(Model):
+class MirrorRules(HotModel):
     strip: Paths = ()
     """Body fields removed from mirrored requests, besides those named like callbacks or credentials."""
     refuse: Conditions = ()
@@ -128,7 +128,7 @@ class MirrorRules(Model):
     """Ids that need no twin after all, because the request brings what they name."""
 
 
-class Profile(Model):
+class Profile(HotModel):
     history: History = "version"
     """Who holds a thread's history: the client, a store that all versions share, or the version."""
     requests: tuple[RequestRule, ...] = Field(min_length=1)
@@ -146,12 +146,11 @@ class Profile(Model):
     @cached_property
     def rules(self) -> tuple[tuple[RequestRule, Route, AnswerRules], ...]:
         """Each rule, with its route compiled and the way to read the answers to its requests."""
-        shared = {name: getattr(self.answer, name) for name in AnswerRules.model_fields}
         return tuple(
             (
                 rule,
                 route(rule.route),
-                self.answer if rule.minted is None else AnswerRules(**shared | {"minted": rule.minted}),
+                self.answer if rule.minted is None else self.answer.with_changes(minted=rule.minted),
             )
             for rule in self.requests
         )
