@@ -146,9 +146,9 @@ async def test_stored_bodies_are_redacted(servers, shadowlane):
 
 async def test_a_failed_redaction_stores_nothing_but_the_counts(servers, shadowlane, monkeypatch):
     world = await with_tools(servers, shadowlane)
-    usual = redaction._Redactor.text
+    usual = redaction.Redactor.text
     monkeypatch.setattr(
-        redaction._Redactor,
+        redaction.Redactor,
         "text",
         lambda self, text, *rest: 1 / 0 if EMAIL in text else usual(self, text, *rest),
     )

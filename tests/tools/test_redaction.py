@@ -121,7 +121,9 @@ def test_a_text_that_passes_as_harmless_matches_no_rule():
         letters = list(rng.choice([*secrets, "eyJaaaaaaaa.b.", "GB82WESTWESTWEST"]))
         for _ in range(rng.randint(0, 3)):
             letters[rng.randrange(len(letters))] = rng.choice(["", *"a7 ./*_-"])
-        if redaction._HARMLESS.fullmatch(text := "".join(letters)):
+        if len(text := "".join(letters)) <= redaction._HARMLESS_LENGTH and redaction._HARMLESS.fullmatch(
+            text
+        ):
             assert not rules.search(text), text
             harmless += 1
     assert harmless > 200

@@ -8,7 +8,7 @@ import asyncio
 import types
 from collections.abc import Callable, Generator
 
-_PASSES_IN_A_ROUND = 7  # as many as a request needs to reach its upstream
+_PASSES_IN_A_ROUND = 8  # as many as a request needs to reach its upstream
 
 
 @types.coroutine

@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 
-from msgspec import Struct
-
 from shadowlane.core.config.agents import Redaction
 from shadowlane.core.config.base import CREDENTIAL_NAME
 from shadowlane.core.documents import Json, parse, written
@@ -32,7 +30,8 @@ _NAMED_VALUE = re.compile(r"""(?<![\w-])([\w-]{3,40})(?:=["']?|["']: ?["']|: )(?
 _NAME_BACKWARDS = re.compile(r""":["']?[\w-]{3,40}""")
 _SMALLEST_CARD = 10**12
 # No built-in rule can match it: a key is longer, a phone number has eight digits, and the rest need other signs.
-_HARMLESS = re.compile(r"(?!.{19})[a-z_ ./*-]*+(?:[0-9][a-z_ ./*-]*+){0,7}+")
+_HARMLESS_LENGTH = 18
+_HARMLESS = re.compile(r"[a-z_ ./*-]*+(?:[0-9][a-z_ ./*-]*+){0,7}+")
 _dump = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -57,19 +56,24 @@ def redacted_json(document: Json, rules: Redaction) -> str | None:
 
 
 def redacted_text(text: str, rules: Redaction) -> str:
-    return _redactor(*rules.compiled).text(text)
+    return redactor_of(rules).text(text)
 
 
-class _Redactor:
+def redactor_of(rules: Redaction) -> "Redactor":
+    return _redactor(*rules.compiled)
+
+
+class Redactor:
     """An agent's rules, with the built-in ones."""
 
     def __init__(self, fields: frozenset[str], patterns: tuple[re.Pattern[str], ...]) -> None:
         self._patterns = patterns
         self.hides = remembered(lambda name: _is_sensitive(name) or name.lower() in fields)
-        self.key = remembered(self.text)
+        self.name = remembered(self.text)
+        """Like `text`, for what comes with most requests, such as a key."""
 
     def text(self, text: str, searched: int = MAX_TEXT + _OVERLAP) -> str:
-        if not self._patterns and _HARMLESS.fullmatch(text):
+        if len(text) <= _HARMLESS_LENGTH and not self._patterns and _HARMLESS.fullmatch(text):
             return text
         head = without_sensitive(text[:searched])
         for pattern in self._patterns:
@@ -80,37 +84,41 @@ class _Redactor:
         return head if len(text) <= searched else f"{head[:-_OVERLAP]}[cut]"
 
 
-_redactor = lru_cache(maxsize=64)(_Redactor)
+_redactor = lru_cache(maxsize=64)(Redactor)
 
 
-class _Walk(Struct, gc=False):
-    redactor: _Redactor
-    searched: int
-    room: int = MAX_VALUES
+class _Walk:
+    __slots__ = ("_redactor", "_room", "_searched")
+
+    def __init__(self, redactor: Redactor, searched: int) -> None:
+        self._redactor, self._searched, self._room = redactor, searched, MAX_VALUES
 
     def value(self, value: Json) -> Json:
-        self.room -= 1
-        if self.room < 0:
+        self._room -= 1
+        if self._room < 0:
             return "[cut]"
         if isinstance(value, str):
             if value.lstrip()[:1] in ("{", "[") and isinstance(inner := parse(value), dict | list):
                 return _dump(self.value(inner))  # arguments often travel as text
-            return self.redactor.text(value, self.searched)
+            return self._redactor.text(value, self._searched)
         if isinstance(value, dict):
             return self._fields(value)
-        if isinstance(value, list | tuple):
-            cut = [f"[{len(value) - MAX_ITEMS} earlier items cut]"] if len(value) > MAX_ITEMS else []
-            return cut + list(map(self.value, value[-MAX_ITEMS:]))  # a history ends with what matters
+        if isinstance(value, (list, tuple)):
+            kept = [self.value(item) for item in value[-MAX_ITEMS:]]  # a history ends with what matters
+            return (
+                kept if len(value) <= MAX_ITEMS else [f"[{len(value) - MAX_ITEMS} earlier items cut]", *kept]
+            )
         if isinstance(value, int):
             return HIDDEN if abs(value) >= _SMALLEST_CARD and is_card(str(value)) else value
         return value if value is None or math.isfinite(value) else str(value)
 
     def _fields(self, fields: dict[str, Json]) -> dict[str, Json]:
-        hides, redacted_key, kept = self.redactor.hides, self.redactor.key, {}
-        labelled = isinstance(label := fields.get("name"), str) and hides(label)  # as in a list of headers
-        for key, value in islice(fields.items(), self.room):
+        hides, redacted_name, kept = self._redactor.hides, self._redactor.name, {}
+        # As in a list of headers.
+        labelled = "name" in fields and isinstance(fields["name"], str) and hides(fields["name"])
+        for key in fields if len(fields) <= self._room else islice(fields, self._room):
             hidden = hides(key) or (labelled and key == "value")
-            kept[redacted_key(key)] = HIDDEN if hidden else self.value(value)
+            kept[redacted_name(key)] = HIDDEN if hidden else self.value(fields[key])
         return kept
 
 

@@ -62,11 +62,11 @@ def without_sensitive(text: str) -> str:
 
 def _possible(text: str) -> tuple[tuple[str, ...], bool]:
     """The patterns that could match, and whether a card number could."""
-    data = text.encode("utf-8", "surrogatepass")
+    data = bytearray(text, "utf-8", "surrogatepass")  # which translates faster than bytes
     if not text.isascii() and _DIGIT.search(data.translate(None, _ASCII).decode("utf-8", "surrogatepass")):
         return PATTERNS, True  # the shapes don't know the digits of other scripts
     found: tuple[str, ...] = _WITH_AT if "@" in text else ()
-    if "-----BEGIN" in text:
+    if "-" in text and "-----BEGIN" in text:
         found += (_PRIVATE_KEY,)
     if _SHORTEST_RUN in (runs := data.translate(_RUNS).decode("latin-1")):
         found += tuple([pattern for pattern, run, word in _BY_RUNS if run in runs and word in text])

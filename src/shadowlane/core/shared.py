@@ -36,7 +36,7 @@ class SharedState:
         return True
 
     async def get(self, space: Space[T], key: str) -> T | None:
-        value: T | None = self._value(space, key)
+        value: T | None = self._spaces[space].get(key, _ABSENT)[0]
         return value
 
     async def put(self, space: Space[T], key: str, value: T) -> None:
@@ -53,8 +53,9 @@ class SharedState:
         return self._spaces[space].pop(key, None) is not None
 
     async def increase(self, space: Space[float], key: str, by: float = 1) -> float:
-        total: float = (self._value(space, key) or 0) + by
-        self._set(space, key, total)
+        entries = self._spaces[space]
+        total: float = entries.pop(key, _ABSENT)[0] or 0
+        entries[key] = (total := total + by), time.monotonic() + space.seconds
         return total
 
     async def items(self, space: Space[T], key: str) -> list[T]:

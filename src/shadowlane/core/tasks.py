@@ -14,9 +14,10 @@ _RETRY_SECONDS = 0.25
 class Tasks:
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
+        self._loop = asyncio.get_running_loop()
 
     def spawn(self, name: str, work: Coroutine[Any, Any, Any]) -> None:
-        task = asyncio.create_task(work, name=name)
+        task = asyncio.Task(work, loop=self._loop, name=name)
         self._running.add(task)
         task.add_done_callback(self._done)
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from shadowlane.core import documents
 from shadowlane.core.config.answer_rules import ClientToolCalls
 from shadowlane.core.documents import first_of
@@ -16,17 +18,18 @@ class ClientCall:
     id: str | None = None
 
 
-class ClientCalls:
-    def __init__(self, rules: ClientToolCalls) -> None:
-        self._rules = rules
-        self._calls: dict[object, ClientCall] = {}
-        self._answered: set[str] = set()
-        self._last_key: object = None
+class ClientCalls(Struct, gc=False):
+    _rules: ClientToolCalls
+    _calls: dict[object, ClientCall] = {}
+    _answered: set[str] = set()
+    _last_key: object = None
 
     @property
     def asked(self) -> dict[object, ClientCall]:
         """Pieces that never get a name belong to something else, such as a tool that the provider runs."""
-        return {key: call for key, call in self._calls.items() if call.name and call.id not in self._answered}
+        return self._calls and {
+            key: call for key, call in self._calls.items() if call.name and call.id not in self._answered
+        }
 
     def read(self, document: documents.Json) -> list[ClientCall]:
         """The named calls that `document` added to."""

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from shadowlane.core import documents
 from shadowlane.core.config.profile import Links
-from shadowlane.core.http.connection import Connection
+from shadowlane.core.http.connection import Check, Connection
 from shadowlane.core.http.encodings import Undecodable, decode_whole
 from shadowlane.core.http.message import Origin, Request, drop_hop_by_hop
 from shadowlane.core.http.relay import point_redirect_here
@@ -17,10 +17,10 @@ _URL = re.compile(r"(https?://[^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
 
 
 async def relay_with_own_links(
-    connection: Connection, request: Request, reply: Reply, prefix: str, links: Links
+    connection: Connection, request: Request, reply: Reply, prefix: str, links: Links, last_check: Check
 ) -> None:
     """`prefix` is the path at which the gateway shows the agent."""
-    status, headers, body = await whole_answer(connection, request, MAX_BYTES)
+    status, headers, body = await whole_answer(connection, request, MAX_BYTES, last_check)
     drop_hop_by_hop(headers)
     point_redirect_here(headers, connection.origin, prefix)
     document = None

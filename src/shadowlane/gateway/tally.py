@@ -77,8 +77,12 @@ class Tally(Struct, gc=False):
                     break
 
     def _note_text(self, key: object, message: documents.Json, *, adds: bool) -> None:
-        found = [text for path in self._rules.text for text in documents.find(message, path)]
-        if text := "".join([text for text in found if isinstance(text, str)]):
+        text = ""
+        for path in self._rules.text:
+            for found in documents.find(message, path):
+                if isinstance(found, str):
+                    text += found
+        if text:
             if not adds:
                 self._texts.get(key, []).clear()
             self.say(text, key)

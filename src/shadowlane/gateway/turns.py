@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable
+from functools import partial
 
 from aiohttp import web
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from shadowlane.core.http.message import origin
 from shadowlane.core.http.relay import add_forwarded_headers, relay, upstream_failure
 from shadowlane.core.http.reply import Refusal, Reply
 from shadowlane.core.pacing import next_pass
-from shadowlane.core.records import Turn
+from shadowlane.core.records import Pin, Turn
 from shadowlane.core.runs import NO_CALLS, ClosedRun, Run
 from shadowlane.core.runtime import Runtime
 from shadowlane.core.telemetry.spans import Span
@@ -43,11 +43,6 @@ def _check_servable(route: Route) -> None:
         raise Refusal(
             503, "degraded", "This conversation can't continue right now. Please try again shortly."
         )
-
-
-async def _within(seconds: float, work: Awaitable[None]) -> None:
-    async with asyncio.timeout(seconds):
-        await work
 
 
 class Gateway:
@@ -104,8 +99,11 @@ class Gateway:
                 exchange.tickets = await self._mirror.tickets_for(arrival, exchange.route)
             # So that a crash can't leave a served thread unpinned, or a turn uncounted.
             await runtime.spool.secured()
-            sending = self._send(exchange, reply)
-            await (_within(limit, sending) if (limit := arrival.agent.timeout) else sending)
+            if limit := arrival.agent.timeout:
+                with runtime.live_upstreams.deadlines.after(limit):
+                    await self._send(exchange, reply)
+            else:
+                await self._send(exchange, reply)
             exchange.end()
         except (UpstreamError, TimeoutError) as error:
             exchange.end(error)
@@ -155,15 +153,16 @@ class Gateway:
             self._mirror.offer(exchange.twin(NO_CALLS))
 
     async def _send(self, exchange: LiveExchange, reply: Reply) -> None:
-        arrival, pin = exchange.arrival, exchange.route.pin
+        arrival, check = exchange.arrival, partial(self._check_route, exchange.route.pin)
         connection = await self._runtime.live_upstreams.connect(origin(exchange.version.url))
-        if not self._runtime.controller.may_serve(pin.agent, pin.version):
-            connection.release()
-            raise _RouteOutdated
         if links := arrival.rule.links:
-            await relay_with_own_links(connection, exchange.request, reply, arrival.prefix, links)
+            await relay_with_own_links(connection, exchange.request, reply, arrival.prefix, links, check)
         else:
-            await relay(connection, exchange.request, reply, arrival.prefix, exchange)
+            await relay(connection, exchange.request, reply, arrival.prefix, exchange, check)
+
+    def _check_route(self, pin: Pin) -> None:
+        if not self._runtime.controller.may_serve(pin.agent, pin.version):
+            raise _RouteOutdated
 
     def _finish(self, exchange: LiveExchange) -> None:
         arrival = exchange.arrival

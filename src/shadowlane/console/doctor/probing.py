@@ -111,7 +111,7 @@ def _sender(runtime: Runtime, config: Config, target: Target, live: list[Target]
     version = target.agent.versions[target.version]
 
     async def send(request: Request, is_turn: bool, thread: str) -> ShadowTwin:
-        request = with_overrides(request, version, version.headers, is_turn).with_headers({})
+        request = with_overrides(request, version, version.headers, is_turn).copy()
         trace_id, token = tracecontext.begin_live(request.headers, None)
         run = Run(
             token,

@@ -172,10 +172,8 @@ class Agent(HotModel):
         return self.user_names.union(*(locator.names() for locator in self.thread_locators))
 
     @cached_property
-    def identity_headers(self) -> frozenset[str]:
-        return frozenset(
-            filter(None, (place.header for place in (*self.user_locators, *self.thread_locators)))
-        )
+    def identity_headers(self) -> tuple[str, ...]:
+        return tuple(filter(None, (place.header for place in (*self.user_locators, *self.thread_locators))))
 
     @cached_property
     def client_id_locators(self) -> tuple[Locator, ...]:

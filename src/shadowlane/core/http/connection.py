@@ -10,6 +10,8 @@ from shadowlane.core.http.message import Headers, Origin, Request, head_bytes
 from shadowlane.core.pacing import Rounds
 
 _MAX_HEAD_BYTES = 2**20
+Check = Callable[[], object]
+_Waiter = asyncio.Future[Awaitable[None] | None]
 
 
 class UpstreamError(Exception):
@@ -50,7 +52,7 @@ class Connection(asyncio.Protocol):
         self.on_body = self._pieces.append
         self._parser = httptools.HttpResponseParser(self)
         self._receiver: Receiver | None = None
-        self._waiter: asyncio.Future[Awaitable[None] | None] | None = None
+        self._waiter: _Waiter | None = None
         self._writable: asyncio.Future[None] | None = None
         self._method = ""
         self._status = self._head_size = 0
@@ -58,17 +60,20 @@ class Connection(asyncio.Protocol):
         self._told_head = self._framed = self._complete = self._reusable = self._paused = False
         self._error: str | None = None
 
-    async def carry(self, request: Request, receiver: Receiver) -> None:
-        """Writes the request before anything else can run, and returns at the end of the answer."""
+    async def carry(self, request: Request, receiver: Receiver, last_check: Check | None = None) -> None:
+        """Returns at the end of the answer. Without `last_check`, nothing else runs before the request is written.
+
+        With it, the request is written in the next pass, in a row with others, which wakes their server only once.
+        `last_check` is called just before that, and may raise.
+        """
         try:
-            if self.transport.is_closing():
-                raise Unreachable("the connection closed before the request was sent")
-            self._receiver, self._method, self._headers = receiver, request.method, Headers()
-            self._status = self._head_size = 0
-            self._told_head = self._complete = self._reusable = False
-            self.reason = ""
-            self.transport.writelines((self._head_of(request), request.body))
             self._waiter = self._loop.create_future()
+            if last_check:
+                self._loop.call_soon(
+                    self._send, self._waiter, self._head_of(request), request, receiver, last_check
+                )
+            else:
+                self._send(self._waiter, self._head_of(request), request, receiver, None)
             while (pending := await self._waiter) is not None:
                 await pending
                 if self._paused and not self.transport.is_closing():
@@ -103,6 +108,24 @@ class Connection(asyncio.Protocol):
             length = f"\r\nContent-Length: {size}" if size or method in ("POST", "PUT", "PATCH") else ""
         host = "" if "host" in headers else f"\r\nHost: {self.origin.authority}"
         return head_bytes(f"{method} {self.origin.target(request.target)} HTTP/1.1{host}{length}", headers)
+
+    def _send(
+        self, waiter: _Waiter, head: bytes, request: Request, receiver: Receiver, last_check: Check | None
+    ) -> None:
+        if waiter.done():  # cancelled, so the connection may be another's by now
+            return
+        try:
+            if last_check:
+                last_check()
+            if self.transport.is_closing():
+                raise Unreachable("the connection closed before the request was sent")
+            self._receiver, self._method, self._headers = receiver, request.method, Headers()
+            self._status = self._head_size = 0
+            self._told_head = self._complete = self._reusable = False
+            self.reason = ""
+            self.transport.writelines((head, request.body))
+        except Exception as error:
+            waiter.set_exception(error)
 
     def _tell_head(self) -> None:
         self._told_head = True

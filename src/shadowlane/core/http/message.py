@@ -72,10 +72,14 @@ class Request(Struct, gc=False):
         headers.popall("content-encoding", None)
         return Request(self.method, self.target, headers, documents.dump(document), document)
 
+    def copy(self) -> "Request":
+        return Request(self.method, self.target, self.headers.copy(), self.body, self._document)
+
     def with_headers(self, changes: dict[str, str]) -> "Request":
-        headers = self.headers.copy()
-        headers.update(changes)
-        return Request(self.method, self.target, headers, self.body, self._document)
+        changed = self.copy()
+        for name, value in changes.items():
+            changed.headers[name] = value
+        return changed
 
 
 def json_request(target: str, document: documents.Json, headers: dict[str, str]) -> Request:

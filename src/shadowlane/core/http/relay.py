@@ -8,7 +8,7 @@ from aiohttp import web
 from msgspec import Struct
 from multidict import istr
 
-from shadowlane.core.http.connection import Connection, Unreachable, UpstreamError
+from shadowlane.core.http.connection import Check, Connection, Unreachable, UpstreamError
 from shadowlane.core.http.message import Headers, Origin, Request, drop_hop_by_hop
 from shadowlane.core.http.reply import Refusal, Reply
 
@@ -37,14 +37,19 @@ def add_forwarded_headers(request: Request, incoming: web.BaseRequest, host: str
 
 
 async def relay(
-    connection: Connection, request: Request, reply: Reply, prefix: str, tap: Tap | None = None
+    connection: Connection,
+    request: Request,
+    reply: Reply,
+    prefix: str,
+    tap: Tap | None = None,
+    last_check: Check | None = None,
 ) -> None:
     """`prefix` is the path at which this listener shows the upstream."""
     if _asks_for_websocket(reply.incoming):
         request = request.with_headers({"Connection": "Upgrade", "Upgrade": "websocket"})
     copier = _Copier(connection, reply, prefix, tap)
     try:
-        await connection.carry(request, copier)
+        await connection.carry(request, copier, last_check)
     finally:
         if copier.pump:
             copier.pump.cancel()

@@ -10,7 +10,8 @@ from collections import defaultdict
 from functools import cache
 from typing import NamedTuple
 
-from shadowlane.core.http.connection import Broken, Connection, Unreachable
+from shadowlane.core.deadlines import Deadlines
+from shadowlane.core.http.connection import Broken, Check, Connection, Unreachable
 from shadowlane.core.http.encodings import MAX_DECODED_BYTES
 from shadowlane.core.http.message import Headers, Origin, Request
 from shadowlane.core.pacing import Rounds
@@ -42,9 +43,11 @@ class _Collector:
         return Answer(*self._head, bytes(self._body))
 
 
-async def whole_answer(connection: Connection, request: Request, limit: int = MAX_DECODED_BYTES) -> Answer:
+async def whole_answer(
+    connection: Connection, request: Request, limit: int = MAX_DECODED_BYTES, last_check: Check | None = None
+) -> Answer:
     collector = _Collector(limit)
-    await connection.carry(request, collector)
+    await connection.carry(request, collector, last_check)
     return collector.answer()
 
 
@@ -60,6 +63,7 @@ class Upstreams:
         self._idle: defaultdict[Origin, list[Connection]] = defaultdict(list)
         self._loop = asyncio.get_running_loop()
         self._rounds = Rounds()
+        self.deadlines = Deadlines()
         self._sweep_timer: asyncio.TimerHandle | None = None
 
     async def connect(self, origin: Origin) -> Connection:
@@ -73,7 +77,7 @@ class Upstreams:
                 return connection
             connection.transport.close()
         try:
-            async with asyncio.timeout(CONNECT_SECONDS):
+            with self.deadlines.after(CONNECT_SECONDS):
                 _, connection = await self._loop.create_connection(
                     lambda: Connection(origin, self._keep, self._rounds),
                     origin.host,

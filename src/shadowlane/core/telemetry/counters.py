@@ -10,6 +10,7 @@ Samples = defaultdict[tuple[str, ...], float]
 """By a sample's name, followed by the values of its labels."""
 BOUNDS_MS = (5, 25, 100, 250, 500, 1000, 2000, 4000, 8000, 15_000, 30_000, 60_000, 120_000, 300_000)
 _BOUND_LABELS = (*(str(bound / 1000) for bound in BOUNDS_MS), "+Inf")
+_EFFECTS = ("same", "extra", "missing", "different")
 
 
 class _Turns:
@@ -52,6 +53,10 @@ class Counters:
 
     def samples(self) -> Samples:
         found = self.simple.copy()
+        # From zero, so that the first effect shows as an increase.
+        for shadow in [key[1] for key in found if key[0] == "shadow_tokens_total"]:
+            for kind in _EFFECTS:
+                found["shadow_effects_total", shadow, kind] += 0
         for labels, turns in self._turns.items():
             agent, version, experiment, arm, routing, failure = (label or "" for label in labels)
             group, count = (agent, version, experiment, arm), sum(turns.durations)
@@ -69,8 +74,8 @@ class Counters:
     def _add_pair(self, pair: Pair) -> None:
         self.simple["shadow_turns_total", pair.shadow, pair.status, pair.reason or ""] += 1
         self.simple["shadow_tokens_total", pair.shadow] += pair.charged_tokens
-        if pair.status == "compared":
-            for kind in ("same", "extra", "missing", "different"):
+        if pair.status == "compared" and (pair.same or pair.extra or pair.missing or pair.different):
+            for kind in _EFFECTS:
                 self.simple["shadow_effects_total", pair.shadow, kind] += getattr(pair, kind)
 
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from functools import lru_cache
+from typing import NamedTuple
 
 from sqlalchemy import Engine, func, select
 
@@ -14,7 +16,13 @@ from shadowlane.core.sql.tables import pairs
 _DAY = 24 * 3600
 _SEEDING_SECONDS = 10
 _SPENT = Space("spent", float, 2 * _DAY)
-_MEASURES = ("tokens", "cost", "turns")  # turns come last, since their key says that all are seeded
+
+
+class _Keys(NamedTuple):
+    tokens: str
+    cost: str
+    turns: str
+    """Comes last, since it says that all are seeded."""
 
 
 class Spending:
@@ -25,30 +33,31 @@ class Spending:
 
     async def admits(self, shadow: str, budget: Budget, is_turn: bool) -> bool:
         """Turns are taken in advance. Tokens and cost are known only afterwards, so running turns can overshoot."""
-        day = _day_of(shadow)
-        if (turns := await self._shared.get(_SPENT, day + "turns")) is None:
-            turns = await self._seed(shadow, day)
-        for measure, cap in ("tokens", budget.tokens), ("cost", budget.cost):
-            if cap is not None and (await self._shared.get(_SPENT, day + measure) or 0) >= cap:
-                return False
-        if turns >= budget.turns:
+        keys = _keys(shadow, time.time() // _DAY)
+        if (turns := await self._shared.get(_SPENT, keys.turns)) is None:
+            turns = await self._seed(shadow, keys)
+        if (
+            turns >= budget.turns
+            or (budget.tokens and (await self._shared.get(_SPENT, keys.tokens) or 0) >= budget.tokens)
+            or (budget.cost and (await self._shared.get(_SPENT, keys.cost) or 0) >= budget.cost)
+        ):
             return False
-        return not is_turn or await self._shared.increase(_SPENT, day + "turns") <= budget.turns
+        return not is_turn or await self._shared.increase(_SPENT, keys.turns) <= budget.turns
 
     async def charge(self, pair: Pair) -> None:
-        day = _day_of(pair.shadow)
-        await self._shared.increase(_SPENT, day + "tokens", pair.charged_tokens)
+        keys = _keys(pair.shadow, pair.at // _DAY)
+        await self._shared.increase(_SPENT, keys.tokens, pair.charged_tokens)
         if pair.charged_cost:
-            await self._shared.increase(_SPENT, day + "cost", pair.charged_cost)
+            await self._shared.increase(_SPENT, keys.cost, pair.charged_cost)
 
-    async def _seed(self, shadow: str, day: str) -> float:
+    async def _seed(self, shadow: str, keys: _Keys) -> float:
         """Returns the turns taken."""
         async with self._seeding:
-            if await self._shared.get(_SPENT, day + "turns") is None:
+            if await self._shared.get(_SPENT, keys.turns) is None:
                 stored = await self._runtime.database.run(_stored_today, shadow, within=_SEEDING_SECONDS)
-                for measure, spent in zip(_MEASURES, stored, strict=True):
-                    await self._shared.add(_SPENT, day + measure, float(spent or 0))
-        return await self._shared.get(_SPENT, day + "turns") or 0
+                for key, spent in zip(keys, stored, strict=True):
+                    await self._shared.add(_SPENT, key, float(spent or 0))
+        return await self._shared.get(_SPENT, keys.turns) or 0
 
 
 def _stored_today(engine: Engine, shadow: str) -> tuple[float | None, ...]:
@@ -59,6 +68,6 @@ def _stored_today(engine: Engine, shadow: str) -> tuple[float | None, ...]:
         return tuple(connection.execute(query).one())
 
 
-def _day_of(shadow: str) -> str:
-    """The beginning of today's keys."""
-    return f"{shadow}:{int(time.time()) // _DAY}:"
+@lru_cache(maxsize=256)
+def _keys(shadow: str, day: float) -> _Keys:
+    return _Keys(*(f"{shadow}:{day:.0f}:{measure}" for measure in _Keys._fields))

@@ -1,12 +1,14 @@
 """What it takes, besides its body, to send a stored turn again."""
 
-from itertools import product
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import islice, product
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from shadowlane.core import documents
-from shadowlane.core.config.agents import Redaction
 from shadowlane.core.documents import Json
-from shadowlane.core.redaction import MAX_ITEMS, redacted_json, redacted_text
+from shadowlane.core.names import remembered
+from shadowlane.core.redaction import MAX_ITEMS, Redactor, redacted_json, redactor_of
 from shadowlane.gateway import locators
 from shadowlane.gateway.answers import AnswerReader
 from shadowlane.gateway.arrivals import Arrival
@@ -21,27 +23,31 @@ _PROTOCOL_HEADERS = (
 def envelope(arrival: Arrival, answer: AnswerReader | None, named: bool) -> Json:
     """Redacted. `named` says that the thread has an id, which a replay can replace with its own."""
     request, agent = arrival.request, arrival.agent
-    rules, headers = agent.redact, {}
-    for name in sorted(filter(request.headers.__contains__, (*agent.identity_headers, *_PROTOCOL_HEADERS))):
-        headers[name] = redacted_text(request.headers.getall(name)[-1], rules)
+    redactor, headers, minted = redactor_of(agent.redact), {}, {}
+    for name in _PROTOCOL_HEADERS:
+        if name in request.headers:
+            headers[name] = redactor.name(request.headers.getall(name)[-1])
+    for name in agent.identity_headers:
+        if name in request.headers:
+            headers[name] = redactor.text(request.headers.getall(name)[-1])
     for place in agent.thread_locators:
         if place.cookie and (thread := locators.read(request, place)):
-            headers["cookie"] = f"{place.cookie}={redacted_text(thread, rules)}"
-    path = "/".join([part and _path_part(part, rules) for part in request.path.split("/")])
-    if request.query and (
-        query := documents.parse(redacted_json(dict(parse_qsl(request.query)), rules) or "")
-    ):
-        path += "?" + urlencode(query, errors="replace")
-    minted = list(answer.minted.items())[:MAX_ITEMS] if answer else []
-    return {
-        "method": request.method,
-        "path": path,
-        "headers": headers,
-        "minted": {redacted_text(found, rules): source.place for found, source in minted},
-        "named": named,
-    }
+            headers["cookie"] = f"{place.cookie}={redactor.text(thread)}"
+    path, _, query = request.target.partition("?")
+    path = _paths_of(redactor)(path)
+    if query and (kept := documents.parse(redacted_json(dict(parse_qsl(query)), agent.redact) or "")):
+        path += "?" + urlencode(kept, errors="replace")
+    if answer and answer.minted:
+        for found, source in islice(answer.minted.items(), MAX_ITEMS):
+            minted[redactor.text(found)] = source.place
+    return {"method": request.method, "path": path, "headers": headers, "minted": minted, "named": named}
 
 
-def _path_part(part: str, rules: Redaction) -> str:
-    hidden = redacted_text(unquote(part), rules)
+@lru_cache(maxsize=64)
+def _paths_of(redactor: Redactor) -> Callable[[str], str]:
+    return remembered(lambda path: "/".join([_path_part(part, redactor) for part in path.split("/")]))
+
+
+def _path_part(part: str, redactor: Redactor) -> str:
+    hidden = part and redactor.text(unquote(part))
     return hidden if hidden.isascii() and hidden.isalnum() else quote(hidden, safe=":@", errors="replace")

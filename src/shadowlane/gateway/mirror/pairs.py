@@ -120,7 +120,9 @@ def kept_bodies(
 ) -> documents.Json:
     """With the envelope, so that the turn can become a case."""
     kept = bodies.bodies(live.arrival.request, sides, live.arrival.agent.redact, room)
-    return kept and kept | {"envelope": envelope(live.arrival, live.answer, live.route.named)}
+    if kept:
+        kept["envelope"] = envelope(live.arrival, live.answer, live.route.named)
+    return kept
 
 
 class SafetyHit(NamedTuple):

@@ -55,7 +55,9 @@ def shadow_request(arrival: Arrival, shadow: str, version: Version, known: Ids) 
 def _check_isolation(arrival: Arrival, version: Version) -> None:
     """The candidate's own body overrides can declare a hosted tool too."""
     live, rules = arrival.request, arrival.agent.profile.mirror
-    sent = with_overrides(live, version, {}, arrival.kind == "turn").document
+    sent = live.document
+    if version.body and arrival.kind == "turn" and isinstance(sent, dict):
+        sent = documents.merged(sent, version.body)
     if (
         sent is None
         and live.body
@@ -107,8 +109,6 @@ def shadow_headers(version: Version) -> dict[str, str]:
 
 def with_minted(ids: Ids, live: dict[str, Source], shadow: dict[str, Source]) -> Ids:
     """Pairs the ids that the two answers minted, by where and in what order they appeared."""
-    if not live:
-        return ids
     # A local id, such as `call_1`, may be used again for something else.
     ids = {live_id: twin for live_id, twin in ids.items() if not (live_id in live and live[live_id].local)}
     taken = set(ids.values())

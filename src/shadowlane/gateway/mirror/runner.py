@@ -1,12 +1,10 @@
 """Sends one request to a shadow deployment, with the simulator ready for its tool calls."""
 
-import asyncio
-
 from msgspec import Struct
 
 from shadowlane.core import tracecontext
 from shadowlane.core.config.root import Config
-from shadowlane.core.http.connection import UpstreamError
+from shadowlane.core.http.connection import Check, UpstreamError
 from shadowlane.core.http.message import Request, origin
 from shadowlane.core.http.upstream import Upstreams
 from shadowlane.core.runs import NO_CALLS, ClosedRun, Run, World
@@ -30,14 +28,16 @@ async def run_shadow(
     name: str,
     request: Request,
     turn: str,
-    world: World,
+    world: World | None,
     live_span: Span | None = None,
+    last_check: Check | None = None,
 ) -> ShadowTwin:
+    """An agent without tool servers needs no `world`."""
     shadow = config.shadows[name]
     agent = config.agents[shadow.agent]
     version = agent.versions[shadow.version]
     assert version.shadow_url
-    request = request.with_headers({})
+    request = request.copy()
     trace_id, token = tracecontext.begin_shadow(request.headers)
     if span := live_span and Span.begin(trace_id, None, live_span.flags):
         span.pass_on(request.headers)
@@ -47,7 +47,9 @@ async def run_shadow(
         opened = await runtime.runs.open(run, agent)
     exchange = Exchange(agent, version, keep_content=True)
     try:
-        await converse(runtime.shadow_upstreams, version.shadow_url, request, exchange, shadow.deadline)
+        await converse(
+            runtime.shadow_upstreams, version.shadow_url, request, exchange, shadow.deadline, last_check
+        )
     finally:
         if opened:
             calls = await runtime.runs.close(opened)
@@ -55,18 +57,23 @@ async def run_shadow(
 
 
 async def converse(
-    upstreams: Upstreams, url: str, request: Request, exchange: Exchange, deadline: float
+    upstreams: Upstreams,
+    url: str,
+    request: Request,
+    exchange: Exchange,
+    deadline: float,
+    last_check: Check | None = None,
 ) -> None:
     """Sends a request that no client waits for. How it went is left in `exchange`."""
     rule, answer_rules = rule_for(exchange.agent.profile, request)
     exchange.begin(request, answer_rules)
     background = None
     try:
-        async with asyncio.timeout(deadline):
+        with upstreams.deadlines.after(deadline):
             connection = await upstreams.connect(origin(url))
-            await connection.carry(request, exchange)
+            await connection.carry(request, exchange, last_check)
             exchange.end()
-            if background := BackgroundRun.of(exchange, rule):
+            if rule.poll and (background := BackgroundRun.of(exchange, rule)):
                 exchange.end_later(await background.outcome(upstreams, origin(url), pause=0) or "incomplete")
     except (UpstreamError, TimeoutError) as error:
         if background:

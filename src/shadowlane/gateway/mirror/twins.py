@@ -39,7 +39,6 @@ class Twins:
 
     async def run(self, name: str, live: LiveTwin, progress: Progress) -> Progress | None:
         """The thread's progress after this request; None if its shadow can't go on."""
-        await next_pass()
         snapshot = self._runtime.controller.snapshot
         config, spec, is_turn = snapshot.config, running_spec(snapshot, name), live.arrival.kind == "turn"
         request, ids = shadow_request(
@@ -48,8 +47,16 @@ class Twins:
         await next_pass()
         if not await self._spending.admits(name, spec.budget, is_turn):
             raise Unmirrorable("budget")
+        world = _world(live, progress, ids) if config.agents[spec.agent].tool_servers else None
         shadow = await run_shadow(
-            self._runtime, config, name, request, live.turn.id, _world(live, progress, ids), live.span
+            self._runtime,
+            config,
+            name,
+            request,
+            live.turn.id,
+            world,
+            live.span,
+            partial(self._running_spec, name),
         )
         if shadow.calls.entries:
             self._bar_if_critical(config, name, live, shadow)
@@ -65,6 +72,9 @@ class Twins:
             self._runtime.spool.count(name, "failed_setups")
             return None
         return _advanced(live, shadow, pair, progress, ids)
+
+    def _running_spec(self, name: str) -> Shadow:
+        return running_spec(self._runtime.controller.snapshot, name)
 
     def _bar_if_critical(self, config: Config, name: str, live: LiveTwin, shadow: ShadowTwin) -> None:
         spec = config.shadows[name]
@@ -102,8 +112,9 @@ def with_own_writes(earlier: tuple[Entry, ...], shadow: ShadowTwin) -> tuple[Ent
 def _advanced(
     live: LiveTwin, shadow: ShadowTwin, pair: Pair, progress: Progress, ids: Ids
 ) -> Progress | None:
-    answer = shadow.exchange.answer
-    ids = with_minted(ids, live.answer.minted if live.answer else {}, answer.minted if answer else {})
+    if live.answer and live.answer.minted:
+        answer = shadow.exchange.answer
+        ids = with_minted(ids, live.answer.minted, answer.minted if answer else {})
     if live.arrival.agent.history_holder == "client":
         return Progress(progress.next + 1, ids)  # the next request brings the live history, not this run's
     if shadow.exchange.failure in ("timeout", "unreachable"):

@@ -37,7 +37,7 @@ def with_form(request: Request, form: str) -> Request:
 
 
 def without_secrets(live: Request, agent: Agent) -> Request:
-    keep, request = agent.identity_names, live.with_headers({})
+    keep, request = agent.identity_names, live.copy()
     # The keys alone give only a repeated name's first spelling.
     for name in filter(_is_unsafe_header, map(itemgetter(0), live.headers.items())):
         if name.lower() not in agent.user_names:
