@@ -14,6 +14,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from shadowlane.core import adoption
+from shadowlane.core.config.agents import Shadow
 from shadowlane.core.config.load import ConfigFile
 from shadowlane.core.config.root import Config
 from shadowlane.core.control import Control, ExperimentRun
@@ -51,13 +52,15 @@ class Snapshot:
         }
 
     @cached_property
+    def armed_shadows(self) -> dict[str, Shadow]:
+        specs, runs = self.config.shadows, self.control.shadows
+        return {name: specs[name] for name, run in runs.items() if run.state == "running" and name in specs}
+
+    @cached_property
     def running_shadows(self) -> dict[str, list[str]]:
-        running = [
-            (n, r)
-            for n, r in self.control.shadows.items()
-            if r.state == "running" and n in self.config.shadows
-        ]
-        return {agent: [name for name, run in running if run.agent == agent] for agent in self.config.agents}
+        """By agent."""
+        runs, armed = self.control.shadows, self.armed_shadows
+        return {agent: [name for name in armed if runs[name].agent == agent] for agent in self.config.agents}
 
 
 class Worker(Struct, frozen=True):

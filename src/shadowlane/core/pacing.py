@@ -7,7 +7,11 @@ third faster. On an idle loop each pass costs a few microseconds.
 import asyncio
 import types
 from collections.abc import Callable, Generator
+from typing import Any, TypeVar
 
+T = TypeVar("T")
+Steps = Generator[None, None, T]
+"""Work that waits for nothing, with a `yield` between its steps."""
 _PASSES_IN_A_ROUND = 8  # as many as a request needs to reach its upstream
 
 
@@ -37,3 +41,44 @@ class Rounds:
         waiting, self._waiting = self._waiting, []
         for callback in waiting:
             callback()
+
+
+def at_once(steps: Steps[T]) -> T:
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+
+
+class Lockstep:
+    """Takes the first step of all the work that came in one pass, then the second, and so on.
+
+    A step costs a tenth of a pass, so steps can be much shorter.
+    """
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._waiting: list[tuple[Steps[Any], asyncio.Future[Any]]] = []
+
+    def run(self, steps: Steps[T]) -> "asyncio.Future[T]":
+        if not self._waiting:
+            self._loop.call_soon(self._run_all)
+        self._waiting.append((steps, outcome := self._loop.create_future()))
+        return outcome
+
+    def _run_all(self) -> None:
+        running, self._waiting = [work for work in self._waiting if not work[1].cancelled()], []
+        while running:
+            unfinished = []
+            for work in running:
+                try:
+                    next(work[0])
+                except StopIteration as end:
+                    work[1].set_result(end.value)
+                except Exception as error:
+                    work[1].set_exception(error)
+                else:
+                    unfinished.append(work)
+            running = unfinished

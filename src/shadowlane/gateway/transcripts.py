@@ -6,10 +6,11 @@ from typing import NamedTuple
 from shadowlane.core import documents, sampling
 from shadowlane.core.config.root import Config
 from shadowlane.core.config.scorers import Scorer, Transcripts
+from shadowlane.core.pacing import at_once
 from shadowlane.core.records import Transcript
 from shadowlane.core.spool import Spool
 from shadowlane.gateway.mirror import bodies
-from shadowlane.gateway.mirror.pairs import LiveTwin, client_calls, kept_bodies
+from shadowlane.gateway.mirror.pairs import LiveTwin, client_calls, keeping_bodies
 
 # Redaction runs on the serving loop. It may take this share of the time, and this many seconds in a burst.
 REDACTING_SHARE, BURST_SECONDS = 0.2, 2.0
@@ -82,7 +83,7 @@ def _transcript(watched: Watch, live: LiveTwin, with_content: bool) -> Transcrip
         or (rules.when and sampling.applies(rules.when, facts))
     ):
         return None
-    body = kept_bodies(live, {"live": (text, entries)}, rules.size) if with_content else None
+    body = at_once(keeping_bodies(live, {"live": (text, entries)}, rules.size)) if with_content else None
     return Transcript(
         turn=turn.id,
         started_at=turn.started_at,

@@ -12,6 +12,7 @@ from shadowlane.core import documents
 from shadowlane.core.config.agents import Redaction
 from shadowlane.core.documents import Json
 from shadowlane.core.http.message import Request, media_type
+from shadowlane.core.pacing import Steps, at_once
 from shadowlane.core.redaction import MAX_ITEMS, MAX_TEXT, Unredactable, redacted
 from shadowlane.core.tools.calls import Entry
 from shadowlane.gateway.mirror.effects import Difference
@@ -22,6 +23,8 @@ CLIENT = "client"
 # Characters for each part. Live turns wait while it is redacted.
 ROOM, _LEAST_ROOM = 6000, 300
 _DECODER = json.JSONDecoder()
+Sides = dict[str, tuple[str | None, list[Entry]]]
+"""For `live` and `shadow`, what the run said and its calls."""
 
 
 def described(differences: list[Difference], rules: Redaction) -> list[dict[str, Json]]:
@@ -43,14 +46,17 @@ def described(differences: list[Difference], rules: Redaction) -> list[dict[str,
         return []
 
 
-def bodies(
-    request: Request, sides: dict[str, tuple[str | None, list[Entry]]], rules: Redaction, room: int = ROOM
-) -> Json:
-    """`sides` has each run's answer text and calls, and `room` is for each part. None if a redaction fails."""
+def bodies(request: Request, sides: Sides, rules: Redaction, room: int = ROOM) -> Json:
+    """`room` is for each part. None if a redaction fails."""
+    return at_once(redacting(request, sides, rules, room))
+
+
+def redacting(request: Request, sides: Sides, rules: Redaction, room: int) -> Steps[Json]:
     fits = len(request.body) <= room and "content-encoding" not in request.headers
     try:
         kept = {"request": _redacted(_asked(request), rules, room, fits)}
         for side, (text, entries) in sides.items():
+            yield
             kept[side] = {
                 "text": text and _text(text, rules, room),
                 "calls": entries

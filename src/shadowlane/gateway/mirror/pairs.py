@@ -9,7 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from shadowlane.core import documents
-from shadowlane.core.config.agents import Agent, Shadow
+from shadowlane.core.config.agents import Agent
+from shadowlane.core.pacing import Steps
 from shadowlane.core.records import Pair, PairStatus, Turn
 from shadowlane.core.runs import ClosedRun
 from shadowlane.core.telemetry.spans import Span
@@ -17,6 +18,7 @@ from shadowlane.core.tools.calls import UNDECLARED, Entry, tool_call
 from shadowlane.gateway.answers import AnswerReader
 from shadowlane.gateway.arrivals import Arrival
 from shadowlane.gateway.mirror import bodies, effects
+from shadowlane.gateway.mirror.bodies import Sides
 from shadowlane.gateway.mirror.envelopes import envelope
 from shadowlane.gateway.mirror.requests import Unmirrorable
 from shadowlane.gateway.mirror.runner import ShadowTwin
@@ -65,18 +67,39 @@ def skipped(shadow: str, live: LiveTwin, reason: str) -> Pair:
     )
 
 
-def paired(
-    name: str, spec: Shadow, live: LiveTwin, shadow: ShadowTwin, diverged: bool, disarmed: bool
-) -> Pair:
-    agent, exchange, answer = live.arrival.agent, shadow.exchange, shadow.exchange.answer
-    live_calls = live.calls.entries + client_calls(agent, live.answer)
-    shadow_calls = shadow.calls.entries + client_calls(agent, answer)
-    sides = {
-        "live": (live.answer.text if live.answer else None, live_calls),
-        "shadow": (answer.text if answer else None, shadow_calls),
+def sides_of(live: LiveTwin, shadow: ShadowTwin) -> Sides:
+    agent = live.arrival.agent
+    return {
+        "live": _side(agent, live.answer, live.calls),
+        "shadow": _side(agent, shadow.exchange.answer, shadow.calls),
     }
+
+
+def _side(agent: Agent, answer: AnswerReader | None, calls: ClosedRun) -> tuple[str | None, list[Entry]]:
+    if answer is None:
+        return None, calls.entries
+    return answer.text, calls.entries + client_calls(agent, answer) if answer.client_calls else calls.entries
+
+
+def paired(
+    name: str,
+    live: LiveTwin,
+    shadow: ShadowTwin,
+    sides: Sides,
+    kept: documents.Json,
+    diverged: bool,
+    disarmed: bool,
+) -> Pair:
+    exchange, live_calls, shadow_calls = shadow.exchange, sides["live"][1], sides["shadow"][1]
     status, reason = _status(live, shadow, diverged, disarmed)
-    charged_input, charged_output = _charged_tokens(live, shadow)
+    read, written = exchange.answer.tally.totals() if exchange.answer else (None, None)
+    if read is None or written is None:
+        tokens = cost = None
+        read, written = _estimated_tokens(live, shadow)
+        charged_cost = exchange.version.cost(read, written)
+    else:
+        tokens = read + written
+        cost = charged_cost = exchange.version.cost(read, written)
     pair = replace(
         skipped(name, live, ""),
         status=status,
@@ -84,16 +107,16 @@ def paired(
         trace_id=shadow.trace_id,
         failure=exchange.failure,
         latency_ms=exchange.latency_ms,
-        tokens=answer.tokens if answer else None,
-        cost=exchange.cost,
-        charged_tokens=charged_input + charged_output,
-        charged_cost=exchange.version.cost(charged_input, charged_output) or 0.0,
-        bodies=_stored(spec.store_bodies and kept_bodies(live, sides)),
+        tokens=tokens,
+        cost=cost,
+        charged_tokens=read + written,
+        charged_cost=charged_cost or 0.0,
+        bodies=_stored(kept),
     )
     if not (live_calls or shadow_calls):
         return pair
     comparison = effects.compare((entry.call for entry in live_calls), (entry.call for entry in shadow_calls))
-    differences = bodies.described(comparison.differences, agent.redact)
+    differences = bodies.described(comparison.differences, live.arrival.agent.redact)
     sources = Counter(entry.source for entry in shadow.calls.entries)
     return replace(
         pair,
@@ -115,11 +138,10 @@ def paired(
     )
 
 
-def kept_bodies(
-    live: LiveTwin, sides: dict[str, tuple[str | None, list[Entry]]], room: int = bodies.ROOM
-) -> documents.Json:
+def keeping_bodies(live: LiveTwin, sides: Sides, room: int = bodies.ROOM) -> Steps[documents.Json]:
     """With the envelope, so that the turn can become a case."""
-    kept = bodies.bodies(live.arrival.request, sides, live.arrival.agent.redact, room)
+    kept = yield from bodies.redacting(live.arrival.request, sides, live.arrival.agent.redact, room)
+    yield
     if kept:
         kept["envelope"] = envelope(live.arrival, live.answer, live.route.named)
     return kept
@@ -171,14 +193,11 @@ def _status(
     return "compared", None
 
 
-def _charged_tokens(live: LiveTwin, shadow: ShadowTwin) -> tuple[int, int]:
+def _estimated_tokens(live: LiveTwin, shadow: ShadowTwin) -> tuple[int, int]:
     """Unreported usage is estimated from sizes, so that it can't slip past the budget."""
     answer = shadow.exchange.answer
     if shadow.exchange.failure == "unreachable":
         return 0, 0
-    read, written = answer.tally.totals() if answer else (None, None)
-    if read is not None and written is not None:
-        return read, written
     asked, said = live.arrival.request.body, answer.text if answer else ""
     return len(asked) // _BYTES_PER_TOKEN, len(said) // _BYTES_PER_TOKEN
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import uuid
 from collections.abc import Callable
 from urllib.parse import quote, unquote, unquote_to_bytes
 
@@ -14,6 +13,7 @@ from shadowlane.core.config.conditions import any_holds
 from shadowlane.core.http.encodings import Undecodable
 from shadowlane.core.http.message import Headers, Request
 from shadowlane.core.ids import clean_id
+from shadowlane.core.pacing import Steps, at_once
 from shadowlane.gateway import locators
 from shadowlane.gateway.answers import Source
 from shadowlane.gateway.arrivals import Arrival
@@ -41,11 +41,19 @@ class Unmirrorable(Exception):
 
 def shadow_request(arrival: Arrival, shadow: str, version: Version, known: Ids) -> tuple[Request, Ids]:
     """The request, and the ids with any that it added."""
+    return at_once(making_safe(arrival, shadow, version, known))
+
+
+def making_safe(arrival: Arrival, shadow: str, version: Version, known: Ids) -> Steps[tuple[Request, Ids]]:
     try:
         _check_isolation(arrival, version)
-        request, ids = _with_shadow_ids(
-            arrival, without_secrets(arrival.request, arrival.agent), shadow, known
-        )
+        yield
+        request = without_secrets(arrival.request, arrival.agent)
+        yield
+        request, ids = _with_shadow_ids(arrival, request, shadow, known)
+        yield
+        request = _replace_everywhere(request, ids)
+        yield
         _check_other_body(request, ids)
     except Undecodable:
         raise Unmirrorable("not_isolated") from None
@@ -100,7 +108,7 @@ def _with_shadow_ids(arrival: Arrival, request: Request, shadow: str, known: Ids
         request = locators.rewrite(live, request, locator, twin)
     for locator in arrival.agent.client_id_locators:
         request = locators.rewrite(live, request, locator, own)
-    return _replace_everywhere(request, ids), ids
+    return request, ids
 
 
 def shadow_headers(version: Version) -> dict[str, str]:
@@ -124,10 +132,11 @@ def with_minted(ids: Ids, live: dict[str, Source], shadow: dict[str, Source]) ->
 
 def _own_id(shadow: str, live_id: str, numeric: bool) -> str:
     """A UUID, since some runtimes take nothing else, unless the live id is a number."""
-    digest = hashlib.sha256(f"{shadow}:{live_id}".encode()).digest()
-    return (
-        str(2**52 + int.from_bytes(digest[:6])) if numeric else str(uuid.UUID(bytes=digest[:16], version=4))
-    )
+    digits = hashlib.sha256(f"{shadow}:{live_id}".encode()).hexdigest()
+    if numeric:
+        return str(2**52 + int(digits[:12], 16))
+    variant = "89ab"[int(digits[16], 16) & 3]  # `uuid.UUID` takes several times as long as the hash
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:32]}"
 
 
 def _translated(live_id: str, ids: Ids) -> str:

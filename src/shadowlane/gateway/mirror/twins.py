@@ -9,7 +9,7 @@ from shadowlane.core import rollback
 from shadowlane.core.config.agents import Shadow
 from shadowlane.core.config.root import Config
 from shadowlane.core.controller import Snapshot
-from shadowlane.core.pacing import next_pass
+from shadowlane.core.pacing import Lockstep, Steps
 from shadowlane.core.records import Pair
 from shadowlane.core.runs import World
 from shadowlane.core.runtime import Runtime
@@ -17,7 +17,7 @@ from shadowlane.core.tools.calls import Entry
 from shadowlane.gateway.mirror import pairs
 from shadowlane.gateway.mirror.budget import Spending
 from shadowlane.gateway.mirror.pairs import LiveTwin
-from shadowlane.gateway.mirror.requests import Ids, Unmirrorable, shadow_request, with_minted
+from shadowlane.gateway.mirror.requests import Ids, Unmirrorable, making_safe, with_minted
 from shadowlane.gateway.mirror.runner import ShadowTwin, run_shadow
 from shadowlane.gateway.mirror.threads import Progress
 
@@ -26,28 +26,35 @@ _MAX_REMEMBERED_WRITES = 200
 
 def running_spec(snapshot: Snapshot, name: str) -> Shadow:
     """Raises Unmirrorable unless the shadow is armed."""
-    run, spec = snapshot.control.shadows.get(name), snapshot.config.shadows.get(name)
-    if not (run and spec and run.state == "running"):
-        raise Unmirrorable("disarmed" if run and run.state == "disarmed" else "stopped")
-    return spec
+    if spec := snapshot.armed_shadows.get(name):
+        return spec
+    raise Unmirrorable("disarmed" if _is_disarmed(snapshot, name) else "stopped")
+
+
+def _is_disarmed(snapshot: Snapshot, name: str) -> bool:
+    return (
+        name not in snapshot.armed_shadows
+        and (run := snapshot.control.shadows.get(name)) is not None
+        and run.state == "disarmed"
+    )
 
 
 class Twins:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._spending = Spending(runtime)
+        self._lockstep = Lockstep()
 
     async def run(self, name: str, live: LiveTwin, progress: Progress) -> Progress | None:
         """The thread's progress after this request; None if its shadow can't go on."""
         snapshot = self._runtime.controller.snapshot
         config, spec, is_turn = snapshot.config, running_spec(snapshot, name), live.arrival.kind == "turn"
-        request, ids = shadow_request(
-            live.arrival, name, config.agents[spec.agent].versions[spec.version], progress.ids
-        )
-        await next_pass()
+        agent = config.agents[spec.agent]
+        version = agent.versions[spec.version]
+        request, ids = await self._lockstep.run(making_safe(live.arrival, name, version, progress.ids))
         if not await self._spending.admits(name, spec.budget, is_turn):
             raise Unmirrorable("budget")
-        world = _world(live, progress, ids) if config.agents[spec.agent].tool_servers else None
+        world = _world(live, progress, ids) if agent.tool_servers else None
         shadow = await run_shadow(
             self._runtime,
             config,
@@ -60,9 +67,8 @@ class Twins:
         )
         if shadow.calls.entries:
             self._bar_if_critical(config, name, live, shadow)
-        await next_pass()
-        disarmed = self._runtime.controller.snapshot.control.shadows[name].state == "disarmed"
-        pair = pairs.paired(name, spec, live, shadow, progress.diverged, disarmed)
+        keeps_bodies = spec.store_bodies and is_turn
+        pair = await self._lockstep.run(self._pairing(name, live, shadow, keeps_bodies, progress.diverged))
         if self._runtime.spans and live.span and shadow.span:
             self._runtime.spans.end_shadow_run(shadow.span, live.span, live.turn, pair, spec.version)
         if is_turn:
@@ -72,6 +78,16 @@ class Twins:
             self._runtime.spool.count(name, "failed_setups")
             return None
         return _advanced(live, shadow, pair, progress, ids)
+
+    def _pairing(
+        self, name: str, live: LiveTwin, shadow: ShadowTwin, keeps_bodies: bool, diverged: bool
+    ) -> Steps[Pair]:
+        sides = pairs.sides_of(live, shadow)
+        yield
+        kept = (yield from pairs.keeping_bodies(live, sides)) if keeps_bodies else None
+        yield
+        disarmed = _is_disarmed(self._runtime.controller.snapshot, name)
+        return pairs.paired(name, live, shadow, sides, kept, diverged, disarmed)
 
     def _running_spec(self, name: str) -> Shadow:
         return running_spec(self._runtime.controller.snapshot, name)
