@@ -11,6 +11,8 @@ from shadowlane.core.http.message import Headers, Request
 from shadowlane.core.records import Failure
 from shadowlane.gateway.answers import AnswerReader
 
+_READ_AT_ONCE_BYTES = 2048
+
 
 def with_overrides(request: Request, version: Version, headers: dict[str, str], is_turn: bool) -> Request:
     if is_turn and version.body and isinstance(request.document, dict):
@@ -32,6 +34,8 @@ class Exchange:
         self.failure: Failure | None = None
         self.latency_ms = 0.0
         self._began = time.perf_counter()
+        self._unread = b""
+        self._has_all = False
 
     @property
     def cost(self) -> float | None:
@@ -46,12 +50,20 @@ class Exchange:
         return None
 
     def piece(self, data: bytes, last: bool) -> Awaitable[None] | None:
+        """Pieces are read in bulk, which costs less than one by one."""
         if self.answer is not None:
-            self.answer.feed(data, last)
+            self._unread += data
+            self._has_all = last
+            if len(self._unread) > _READ_AT_ONCE_BYTES and not last:
+                self.answer.feed(self._unread, False)
+                self._unread = b""
         return None
 
     def end(self, error: BaseException | None = None) -> None:
         self.latency_ms = self._elapsed_ms()
+        if self.answer and (self._unread or self._has_all):
+            unread, has_all, self._unread, self._has_all = self._unread, self._has_all, b"", False
+            self.answer.feed(unread, has_all)
         if self.answer and (error is None or self.answer.is_over or self.answer.status >= 400):
             self.failure = self.answer.failure
         elif isinstance(error, UpstreamError):

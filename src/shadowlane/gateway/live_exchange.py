@@ -21,7 +21,6 @@ from shadowlane.gateway.routing import Route, Router
 
 log = logging.getLogger(__name__)
 TURN_HEADER = istr("x-shadowlane-turn")
-_READ_AT_ONCE_BYTES = 2048
 # An ended thread's version may have left the config.
 _GONE = Version(url="http://gone", revision="unknown")
 
@@ -42,8 +41,6 @@ class LiveExchange(Exchange):
         self.will_be_resent = False
         self._aliased = 0
         self._mints = bool(arrival.answer_rules.minted) and arrival.kind != "follow_up"
-        self._unread = b""
-        self._has_all = False
         self._router = router
         agent, pin = arrival.agent, route.pin
         # A follow-up may bring a background run's answer.
@@ -72,19 +69,11 @@ class LiveExchange(Exchange):
         return self._alias([minted]) if minted else None
 
     def piece(self, data: bytes, last: bool) -> Awaitable[None] | None:
-        """Only an answer that may mint ids has to be read before the client has it. Others are read in bulk."""
-        if (answer := self.answer) is None:
-            return None
-        if self.first_byte_ms is None and (data or last):
+        """Only an answer that may mint ids has to be read before the client has it."""
+        if self.first_byte_ms is None and (data or last) and self.answer:
             self.first_byte_ms = self._elapsed_ms()
-        if not self._mints:
-            self._unread += data
-            if last:
-                self._has_all = True
-            elif len(self._unread) > _READ_AT_ONCE_BYTES:
-                answer.feed(self._unread, False)
-                self._unread = b""
-            return None
+        if not (self._mints and (answer := self.answer)):
+            return Exchange.piece(self, data, last)
         answer.feed(data, last)
         if len(answer.minted) == self._aliased:
             return None
@@ -92,14 +81,11 @@ class LiveExchange(Exchange):
         return self._alias([minted for minted, found in new if not found.local])
 
     def end(self, error: BaseException | None = None) -> None:
-        if self.answer and not self._mints:
-            try:
-                self.answer.feed(self._unread, self._has_all)
-            except Exception as fault:  # the turn must be recorded all the same
-                log.exception("reading an answer failed")
-                error = error or fault
-            self._unread = b""
-        Exchange.end(self, error)
+        try:
+            Exchange.end(self, error)
+        except Exception as fault:  # the turn must be recorded all the same
+            log.exception("reading an answer failed")
+            Exchange.end(self, error or fault)
 
     async def _alias(self, minted: list[str]) -> None:
         """Before the client sees an id, so that its next request finds the same version."""
