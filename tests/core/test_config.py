@@ -77,6 +77,13 @@ def test_a_file_as_windows_saves_it_is_the_same_config(loaded, encoding):
         ),
         ("baseline: v1", "baseline: v3", ":7: agents.support.baseline: there is no version `v3`"),
         ("    baseline: v1\n", "", ":4: agents.support.baseline: is required; add it"),
+        (
+            "revision:",
+            "revison:",
+            ":9: agents.support.versions.v1.revison: there is no key `revison`; did you",
+        ),
+        ("{header: x-user-id}, thread", "{heder: x-user-id}, thread", "there is no key `heder`; did you"),
+        ("    baseline: v1", "    match: all\n    baseline: v1", "support.match: must hold keys and values"),
         ("window: 24h", "window: 24", "plan.window: write a number and a unit"),
         ("openai-chat", "openai", ":5: agents.support.profile: there is no such profile; use one of"),
         (

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import uuid
 from urllib.parse import parse_qs
 
 import pytest
@@ -24,6 +25,12 @@ def copy_of(body, thread="thread-one", target="/chat", headers=None):
     body = body if isinstance(body, bytes) else json.dumps(body).encode()
     live = Request("POST", target, Headers({"x-thread-id": thread} | (headers or {})), body)
     return shadow_request(identify("support", agent, live), "try", agent.versions["v1"], {})[0]
+
+
+def test_each_thread_gets_a_uuid_of_its_own_and_the_same_one_again():
+    made, again = ([copy_of({}, f"t{n}").headers["x-thread-id"] for n in range(100)] for _ in range(2))
+    assert made == again == [str(uuid.UUID(thread, version=4)) for thread in made]
+    assert len(set(made)) == 100
 
 
 @pytest.mark.parametrize("thread", [7, 123456789, "t1"])

@@ -8,8 +8,11 @@ from collections import Counter, defaultdict
 import pytest
 from aiohttp import web
 
+from shadowlane.core.http.message import origin
+from shadowlane.core.http.upstream import Upstreams
 from shadowlane.core.runs import Runs
 from shadowlane.gateway import assignment
+from shadowlane.gateway.answers import AnswerReader
 from shadowlane.gateway.mirror import queue
 from tests.shadow.helpers import hold, outcomes, readout_of, waiting
 from tests.support import wire
@@ -312,6 +315,35 @@ async def test_a_fault_of_ours_is_counted_and_leaves_no_silent_hole(servers, sha
         await world.lane.rows("pairs", 1)
     await world.lane.turn("u", "t")
     assert await outcomes(world.lane, 2) == ["internal_error", "thread_gap"]
+
+
+async def test_a_fault_in_reading_its_answer_is_not_held_against_the_candidate(
+    servers, shadowlane, monkeypatch
+):
+    world = await with_tools(servers, shadowlane)
+    gate = hold(world.s2)
+    await world.lane.turn("u", "t")
+    await until(lambda: world.s2.seen)
+    monkeypatch.setattr(AnswerReader, "feed", lambda *_: 1 / 0)
+    gate.set()
+    assert await outcomes(world.lane, 1) == ["internal_error"]
+
+
+async def test_a_turn_whose_shadow_is_stopped_while_it_connects_is_never_sent(
+    servers, shadowlane, monkeypatch
+):
+    world = await with_tools(servers, shadowlane)
+    usual = Upstreams.connect
+
+    async def connect(pool, place):
+        if place == origin(world.s2.url):
+            await world.lane.post("shadows/try/stop")
+        return await usual(pool, place)
+
+    monkeypatch.setattr(Upstreams, "connect", connect)
+    await world.lane.turn("u", "t")
+    assert await outcomes(world.lane, 1) == ["stopped"]
+    assert not world.s2.seen
 
 
 async def test_turns_that_wait_at_a_stop_are_counted_and_never_sent(servers, shadowlane):

@@ -54,6 +54,13 @@ async def test_turns_are_counted_as_their_records_have_them(servers, shadowlane)
     assert (found("turn_first_byte_seconds_count"), found("open_turns")) == (41, 0)
 
 
+async def test_a_shadows_effects_are_counted_from_zero(servers, shadowlane):
+    lane = (await with_tools(servers, unwatched(shadowlane))).lane
+    await lane.turn("u", "t")
+    found = await scrape_when(lane, lambda found: found("shadow_turns_total", status="compared"))
+    assert found("shadow_effects_total", shadow="try", kind="extra") == 0
+
+
 async def test_calls_pairs_and_bars_are_counted_without_a_word_of_the_users(servers, shadowlane):
     price = {"price": {"input": 3, "output": 15}}
     world = await with_tools(servers, unwatched(shadowlane), v1=price, safety_rules=[BIG_REFUND])
