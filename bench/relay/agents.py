@@ -34,7 +34,7 @@ _ANSWER = _HEAD + b"application/json\r\nContent-Length: %d\r\n\r\n%b" % (len(_BO
 _STREAM_HEAD = _HEAD + b"text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 _WORD = _event([{"index": 0, "delta": {"content": " parcel"}, "finish_reason": None}])
 _END = _event([], usage=_USAGE) + _chunk(b"data: [DONE]\n\n") + b"0\r\n\r\n"
-served = dict.fromkeys(NAMES, 0)
+served = dict.fromkeys((*NAMES, "streams under way"), 0)
 
 
 class Agent(asyncio.Protocol):
@@ -64,6 +64,7 @@ class Agent(asyncio.Protocol):
         if b'"stream":true' in body[-200:].replace(b" ", b""):
             self.transport.write(_STREAM_HEAD + _WORD)
             if b'"hold"' not in body:
+                served["streams under way"] += 1
                 self.stream(EVENTS - 1)
         else:
             self.transport.write(_ANSWER)
@@ -72,10 +73,13 @@ class Agent(asyncio.Protocol):
         asyncio.get_running_loop().call_later(EVENT_SECONDS, self.send_event, left - 1)
 
     def send_event(self, left):
-        if not self.transport.is_closing():
+        is_open = not self.transport.is_closing()
+        if is_open:
             self.transport.write(_WORD if left else _END)
-            if left:
-                self.stream(left)
+        if is_open and left:
+            self.stream(left)
+        else:
+            served["streams under way"] -= 1
 
 
 async def main():

@@ -1,6 +1,7 @@
 """Sends turns. Each thread has four turns and each user two threads, with a thousand threads open at a time."""
 
 import asyncio
+import hashlib
 import itertools
 import json
 import time
@@ -19,14 +20,34 @@ def body(size=1024, **options):
     return json.dumps(document).encode()
 
 
-def _request(content, turns_a_thread):
+def conversation():
+    """About 1 KB too, but in several messages, with numbers and personal data for the redaction to find."""
+    texts = (
+        "You are the support agent of a shop. Be brief. Never refund more than 500 EUR: ask a person instead.",
+        'Hi, order 48213-77 (placed 2027-01-02, 89.90 EUR) hasn\'t come. Tracking says:\n"held at depot 12".',
+        "Sorry about that! I can see the parcel, DE0034043416, at the depot. Shall I resend it or refund it?",
+        "Refund, please: it was a present for Zoë. Write to customer@example.com, or call +49 30 23125 000.",
+        "Done: 89.90 EUR goes back to the card ending in 4242 within 3-5 days. See https://example.com/r/48213.",
+        "Thanks. Can I still use the voucher WINTER-10 on a new order, and would it arrive before Friday?",
+    )
+    roles = ("system", *("user", "assistant") * 3)
+    messages = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
+    return json.dumps(
+        {"model": "support", "messages": messages, "temperature": 0.2}, ensure_ascii=False
+    ).encode()
+
+
+def _request(content, turns_a_thread, random_ids):
     number = next(_numbers)
     thread = number // (turns_a_thread * _OPEN_THREADS) * _OPEN_THREADS + number % _OPEN_THREADS
+    ids = b"user-%d" % (thread // 2), b"thread-%d-%d" % (turns_a_thread, thread)
+    if random_ids:
+        ids = [hashlib.sha256(name).hexdigest()[:36].encode() for name in ids]
     return (
         b"POST /v1/chat/completions HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer sk-bench\r\n"
-        b"Content-Type: application/json\r\nUser-Agent: bench\r\nAccept: */*\r\nX-User-Id: user-%d\r\n"
-        b"X-Thread-Id: thread-%d-%d\r\nContent-Length: %d\r\n\r\n%b"
-    ) % (thread // 2, turns_a_thread, thread, len(content), content)
+        b"Content-Type: application/json\r\nUser-Agent: bench\r\nAccept: */*\r\nX-User-Id: %b\r\n"
+        b"X-Thread-Id: %b\r\nContent-Length: %d\r\n\r\n%b"
+    ) % (*ids, len(content), content)
 
 
 class Client(asyncio.Protocol):
@@ -38,9 +59,9 @@ class Client(asyncio.Protocol):
     async def to(cls, port):
         return (await asyncio.get_running_loop().create_connection(cls, "127.0.0.1", port))[1]
 
-    def turn(self, content, turns_a_thread=4):
+    def turn(self, content, turns_a_thread=4, random_ids=False):
         self.done = asyncio.get_running_loop().create_future()
-        self.transport.write(_request(content, turns_a_thread))
+        self.transport.write(_request(content, turns_a_thread, random_ids))
         return self.done
 
     def connection_made(self, transport):
@@ -63,14 +84,14 @@ class Client(asyncio.Protocol):
             self.done.set_exception(RuntimeError(f"a turn got status {status}"))
 
 
-async def back_to_back(port, turns, content, connections=32, turns_a_thread=4):
+async def back_to_back(port, turns, content, connections=32, turns_a_thread=4, random_ids=False):
     """Returns the stream events that arrived."""
     left = iter(range(turns))
 
     async def talk():
         client = await Client.to(port)
         for _ in left:
-            await client.turn(content, turns_a_thread)
+            await client.turn(content, turns_a_thread, random_ids)
         client.transport.close()
         return client.events
 

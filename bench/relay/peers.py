@@ -91,7 +91,7 @@ def shadowlane(proxy, agents, mirror=None, profile="openai-chat", storage=None):
             }
         },
         "shadows": {
-            "try": {"agent": "support", "version": "v3", "concurrency": 64, "budget": {"turns": 10**9}}
+            "try": {"agent": "support", "version": "v3", "concurrency": 600, "budget": {"turns": 10**9}}
         },
     }
     (proxy.folder / "shadowlane.yaml").write_text(json.dumps(config))

@@ -45,20 +45,20 @@ async def _side_by_side(row, subjects, agents, repeats, work, **options):
                     done = await work(proxy, peer)
                 except (OSError, RuntimeError) as error:
                     raise RuntimeError(f"{peer.__name__} failed:\n{proxy.end_of_log()}") from error
+                while (await _served(agents))["streams under way"]:
+                    await asyncio.sleep(0.05)
                 await _settled(proxy, peer)
                 yield row, peer.__name__, (proxy.cpu_seconds() - before) / done * 1e6
                 if options.get("mirror"):
-                    yield (
-                        "share of turns that reached the mirror",
-                        peer.__name__,
-                        ((await _served(agents))["shadow"] - counts["shadow"]) / done,
-                    )
+                    sent = {name: count - counts[name] for name, count in (await _served(agents)).items()}
+                    share = sent["shadow"] / (sent["v1"] + sent["v2"])
+                    yield "share of turns that reached the mirror", peer.__name__, share
 
 
-def _turns(count, size=1024):
+def _turns(count, content=None, **options):
     async def work(proxy, peer):
         turns = count // _SLOW_SHARE if peer is litellm else count
-        await load.back_to_back(proxy.port, turns, load.body(size))
+        await load.back_to_back(proxy.port, turns, content or load.body(), **options)
         return turns
 
     return work
@@ -86,9 +86,18 @@ def mirrored_turns(agents, repeats):
     )
 
 
+async def conversations(agents, repeats):
+    """Random ids spread the writes over the whole of each index."""
+    subjects, work = (shadowlane, traefik), _turns(10_000, load.conversation(), random_ids=True)
+    for mirror in None, "shadow":
+        row = f"CPU µs a {'mirrored ' if mirror else ''}turn of six messages, with random ids"
+        async for result in _side_by_side(row, subjects, agents, repeats, work, mirror=mirror):
+            yield result
+
+
 def large_turns(agents, repeats):
     return _side_by_side(
-        "CPU µs a 200 KB turn", (shadowlane, traefik), agents, repeats, _turns(3000, 200 * 1024)
+        "CPU µs a 200 KB turn", (shadowlane, traefik), agents, repeats, _turns(3000, load.body(200 * 1024))
     )
 
 
@@ -109,15 +118,22 @@ async def fleet_turns(agents, repeats):
         redis.remove()
 
 
-def stream_events(agents, repeats):
-    async def work(proxy, peer):
-        count = 10 if peer is litellm else 600
-        may_break = 12 if peer is traefik else 0  # on a busy machine it cuts about one stream in 500
-        events = await load.streams(proxy.port, count, may_break=may_break)
-        assert events >= (count - may_break) * (EVENTS - 1), f"{peer.__name__} lost events"
-        return events
+async def _streams(proxy, peer):
+    count = 10 if peer is litellm else 600
+    may_break = 12 if peer is traefik else 0  # on a busy machine it cuts about one stream in 500
+    events = await load.streams(proxy.port, count, may_break=may_break)
+    assert events >= (count - may_break) * (EVENTS - 1), f"{peer.__name__} lost events"
+    return events
 
-    return _side_by_side("CPU µs an SSE event", (shadowlane, traefik, nginx, litellm), agents, repeats, work)
+
+def stream_events(agents, repeats):
+    subjects = shadowlane, traefik, nginx, litellm
+    return _side_by_side("CPU µs an SSE event", subjects, agents, repeats, _streams)
+
+
+def mirrored_events(agents, repeats):
+    row = "CPU µs a mirrored SSE event"
+    return _side_by_side(row, (shadowlane, traefik), agents, repeats, _streams, mirror="shadow")
 
 
 async def latency(agents, repeats):
@@ -205,9 +221,11 @@ ALL = (
     json_turns,
     steady_turns,
     mirrored_turns,
+    conversations,
     large_turns,
     fleet_turns,
     stream_events,
+    mirrored_events,
     latency,
     rollback_command,
     large_streams,
