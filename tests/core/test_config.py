@@ -1,5 +1,8 @@
+import re
+
 import pytest
 
+from shadowlane.console.replay.playing import simulation_of
 from shadowlane.core.config.load import load
 from shadowlane.core.errors import ConfigError
 
@@ -84,6 +87,7 @@ def test_a_file_as_windows_saves_it_is_the_same_config(loaded, encoding):
         ),
         ("{header: x-user-id}, thread", "{heder: x-user-id}, thread", "there is no key `heder`; did you"),
         ("    baseline: v1", "    match: all\n    baseline: v1", "support.match: must hold keys and values"),
+        ("revision:", "3:", "versions.v1[3]: a key must be text"),
         ("window: 24h", "window: 24", "plan.window: write a number and a unit"),
         ("openai-chat", "openai", ":5: agents.support.profile: there is no such profile; use one of"),
         (
@@ -129,6 +133,13 @@ def test_a_fault_is_named_with_its_file_line_key_and_fix(loaded, before, after, 
     ), message
 
 
+def test_faults_are_listed_in_the_order_of_their_lines(loaded):
+    faulty = GOOD.replace("openai-chat", "none").replace("baseline: v1", "baseline: '!'")
+    with pytest.raises(ConfigError) as raised:
+        loaded(faulty.replace("2027-01-04", "[]").replace("exposure: 1.0", "exposure: 50"))
+    assert re.findall(r"yaml:(\d+):", str(raised.value)) == ["5", "7", "9", "24"]
+
+
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
@@ -141,3 +152,8 @@ def test_a_fault_is_named_with_its_file_line_key_and_fix(loaded, before, after, 
 def test_a_file_that_is_no_config_is_refused(loaded, content, expected):
     with pytest.raises(ConfigError, match=expected):
         loaded(content)
+
+
+def test_the_digest_that_trials_store_stays_the_same_for_the_same_tools(loaded):
+    """Otherwise an upgrade would keep a replay from being resumed."""
+    assert simulation_of(loaded(GOOD).config.agents["support"]) == "41c56129ec22"

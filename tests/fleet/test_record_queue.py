@@ -45,6 +45,12 @@ async def put_each(spool, ids):
         await spool.secured()
 
 
+async def test_each_loss_is_logged_once(database, caplog):
+    await database.run(store_batches, [Batch("s", 2, 7, 1.0, 0, [record("a"), record("b", 2**70)])])
+    assert stored(database.engine) == (["a"], 8)
+    assert sorted(entry.n for entry in caplog.records if hasattr(entry, "n")) == [1, 7]
+
+
 async def test_what_a_full_queue_refuses_is_counted_once(tmp_path, database, monkeypatch):
     monkeypatch.setattr("shadowlane.core.file_spool.MAX_WAITING_BYTES", 1000)
     spool = FileSpool(tmp_path / "spool", database)

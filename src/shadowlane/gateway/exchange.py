@@ -50,20 +50,24 @@ class Exchange:
         return None
 
     def piece(self, data: bytes, last: bool) -> Awaitable[None] | None:
-        """Pieces are read in bulk, which costs less than one by one."""
-        if self.answer is not None:
-            self._unread += data
-            self._has_all = last
-            if len(self._unread) > _READ_AT_ONCE_BYTES and not last:
-                self.answer.feed(self._unread, False)
-                self._unread = b""
+        """Only an answer that may mint ids is read piece by piece. In bulk it costs less."""
+        if self.answer is None:
+            return None
+        self._unread += data
+        self._has_all = last
+        if self.rules.minted or (len(self._unread) > _READ_AT_ONCE_BYTES and not last):
+            self._read(self.answer)
         return None
+
+    def _read(self, answer: AnswerReader) -> None:
+        """What fails to be read is not tried again."""
+        unread, has_all, self._unread, self._has_all = self._unread, self._has_all, b"", False
+        answer.feed(unread, has_all)
 
     def end(self, error: BaseException | None = None) -> None:
         self.latency_ms = self._elapsed_ms()
         if self.answer and (self._unread or self._has_all):
-            unread, has_all, self._unread, self._has_all = self._unread, self._has_all, b"", False
-            self.answer.feed(unread, has_all)
+            self._read(self.answer)
         if self.answer and (error is None or self.answer.is_over or self.answer.status >= 400):
             self.failure = self.answer.failure
         elif isinstance(error, UpstreamError):

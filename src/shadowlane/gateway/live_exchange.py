@@ -69,13 +69,12 @@ class LiveExchange(Exchange):
         return self._alias([minted]) if minted else None
 
     def piece(self, data: bytes, last: bool) -> Awaitable[None] | None:
-        """Only an answer that may mint ids has to be read before the client has it."""
-        if self.first_byte_ms is None and (data or last) and self.answer:
+        if (answer := self.answer) is None:
+            return None
+        if self.first_byte_ms is None and (data or last):
             self.first_byte_ms = self._elapsed_ms()
-        if not (self._mints and (answer := self.answer)):
-            return Exchange.piece(self, data, last)
-        answer.feed(data, last)
-        if len(answer.minted) == self._aliased:
+        Exchange.piece(self, data, last)
+        if not self._mints or len(answer.minted) == self._aliased:
             return None
         new, self._aliased = list(answer.minted.items())[self._aliased :], len(answer.minted)
         return self._alias([minted for minted, found in new if not found.local])

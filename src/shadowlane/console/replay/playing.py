@@ -65,10 +65,11 @@ def simulation_of(agent: Agent) -> str:
     tools = {
         name: server.model_dump(include={"protocol", "tools"}) for name, server in agent.tool_servers.items()
     }
-    client_tools = {name: tool.model_dump() for name, tool in agent.client_tools.items()}
-    return digest(
-        [tools, client_tools, [rule.model_dump() for rule in agent.safety_rules], agent.history_holder]
-    )
+    judged = {
+        "client_tools": {name: tool.model_dump() for name, tool in agent.client_tools.items()},
+        "safety_rules": [rule.model_dump() for rule in agent.safety_rules],
+    }
+    return digest([tools, judged, agent.history_holder])
 
 
 def setting_of(config: Config, name: str, version: str) -> str:

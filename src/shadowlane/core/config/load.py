@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from hashlib import sha256
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -98,10 +99,11 @@ def _without_blank_sections(document: dict[Any, Any]) -> dict[Any, Any]:
 
 def _error(path: Path, source: bytes, problems: Iterable[tuple[Key, str]]) -> ConfigError:
     root = YAML(typ="safe", pure=True).compose(source)
-    return ConfigError("\n".join(_located(path, root, key, message) for key, message in problems))
+    located = sorted((_located(root, key, message) for key, message in problems), key=itemgetter(0))
+    return ConfigError("\n".join(f"{path}:{line}: {problem}" for line, problem in located))
 
 
-def _located(path: Path, node: Any, key: Key, message: str) -> str:
+def _located(node: Any, key: Key, message: str) -> tuple[int, str]:
     line, shown = 0, []
     for part in key:
         if isinstance(node, SequenceNode) and isinstance(part, int) and part < len(node.value):
@@ -114,4 +116,4 @@ def _located(path: Path, node: Any, key: Key, message: str) -> str:
             elif part == 0:
                 continue  # one item written without its list
         shown.append(part)
-    return f"{path}:{line + 1}: {key_text(tuple(shown))}: {message}"
+    return line + 1, f"{key_text(tuple(shown))}: {message}"

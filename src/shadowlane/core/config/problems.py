@@ -14,6 +14,7 @@ Problems = Iterator[tuple[Key, str]]
 _WORDING = {
     "missing": "is required; add it",
     "string_type": "must be text; put it in quotes",
+    "invalid_key": "a key must be text; put it in quotes",
     "model_type": "must hold keys and values",
     "dataclass_type": "must hold keys and values",
     "dict_type": "must hold keys and values",

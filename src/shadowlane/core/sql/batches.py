@@ -73,7 +73,8 @@ def store_batches(engine: Engine, batches: Sequence[Batch]) -> None:
 def _store_new(
     engine: Engine, batches: Sequence[Batch], store: Callable[[Connection, Sequence[Record]], None]
 ) -> None:
-    with writing(engine) as connection:
+    gaps = []
+    with writing(engine, is_small=True) as connection:
         reached = progress.read(connection, {batch.source for batch in batches})
         marks = {source: (row.batch, row.records, row.stored_through) for source, row in reached.items()}
         records: list[Record] = []
@@ -82,16 +83,22 @@ def _store_new(
             number, made, through = marks.get(batch.source, (0, 0, 0.0))
             if batch.number > number:
                 if missing := batch.records_before - made:
+                    gaps.append(missing)
                     records.append(_lost(through or batch.through, missing))
                 records += batch.records
                 marks[batch.source] = batch.number, batch.records_before + len(batch.records), batch.through
                 latest[batch.source] = batch
         store(connection, records)
         progress.write(connection, {source: progress.after(batch) for source, batch in latest.items()})
+    for missing in gaps:  # only now, since the transaction may have had to be repeated
+        _log_loss(missing)
+
+
+def _log_loss(n: int) -> None:
+    log.error("%d records were lost before they could be stored", n, extra={"event": "records_lost", "n": n})
 
 
 def _lost(at: float, n: int) -> Count:
-    log.error("%d records were lost before they could be stored", n, extra={"event": "records_lost", "n": n})
     return Count(new_id(), at, "*", "lost_records", n)
 
 
@@ -105,6 +112,7 @@ def _store_what_fits(connection: Connection, records: Sequence[Record]) -> None:
             raise
         if len(records) == 1:
             store_records(connection, [_lost(time.time(), 1)])
+            _log_loss(1)
         else:
             _store_what_fits(connection, records[: len(records) // 2])
             _store_what_fits(connection, records[len(records) // 2 :])

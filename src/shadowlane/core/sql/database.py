@@ -59,9 +59,8 @@ def _sqlite(url: str) -> Engine:
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
         options = connection.get_execution_options()
-        # Records are written a few megabytes at a time. Other work may sort more than memory holds.
-        is_small = options.get("lock") == "records"
-        connection.exec_driver_sql(f"PRAGMA temp_store = {'MEMORY' if is_small else 'DEFAULT'}")
+        in_memory = options.get("is_small")
+        connection.exec_driver_sql(f"PRAGMA temp_store = {'MEMORY' if in_memory else 'DEFAULT'}")
         # A transaction that reads and then writes fails at once if another wrote in between.
         connection.exec_driver_sql("BEGIN IMMEDIATE" if "lock" in options else "BEGIN")
 
@@ -87,11 +86,14 @@ def _postgresql(url: str) -> Engine:
 
 
 @contextmanager
-def writing(engine: Engine, lock: Lock | None = "records") -> Iterator[Connection]:
-    """A transaction that holds `lock` from its start, so rows are committed in the order of their numbers."""
+def writing(engine: Engine, lock: Lock | None = "records", *, is_small: bool = False) -> Iterator[Connection]:
+    """A transaction that holds `lock` from its start, so rows are committed in the order of their numbers.
+
+    If it `is_small`, SQLite keeps its statements' journals in memory.
+    """
     with engine.connect() as connection:
         if engine.name == "sqlite":
-            connection.execution_options(lock=lock)
+            connection.execution_options(lock=lock, is_small=is_small)
         else:
             connection.execution_options(isolation_level="READ COMMITTED")
         with connection.begin():

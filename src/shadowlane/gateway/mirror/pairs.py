@@ -92,14 +92,7 @@ def paired(
 ) -> Pair:
     exchange, live_calls, shadow_calls = shadow.exchange, sides["live"][1], sides["shadow"][1]
     status, reason = _status(live, shadow, diverged, disarmed)
-    read, written = exchange.answer.tally.totals() if exchange.answer else (None, None)
-    if read is None or written is None:
-        tokens = cost = None
-        read, written = _estimated_tokens(live, shadow)
-        charged_cost = exchange.version.cost(read, written)
-    else:
-        tokens = read + written
-        cost = charged_cost = exchange.version.cost(read, written)
+    read, written = _charged_tokens(live, shadow)
     pair = replace(
         skipped(name, live, ""),
         status=status,
@@ -107,10 +100,10 @@ def paired(
         trace_id=shadow.trace_id,
         failure=exchange.failure,
         latency_ms=exchange.latency_ms,
-        tokens=tokens,
-        cost=cost,
+        tokens=exchange.answer.tokens if exchange.answer else None,
+        cost=exchange.cost,
         charged_tokens=read + written,
-        charged_cost=charged_cost or 0.0,
+        charged_cost=exchange.version.cost(read, written) or 0.0,
         bodies=_stored(kept),
     )
     if not (live_calls or shadow_calls):
@@ -193,11 +186,14 @@ def _status(
     return "compared", None
 
 
-def _estimated_tokens(live: LiveTwin, shadow: ShadowTwin) -> tuple[int, int]:
+def _charged_tokens(live: LiveTwin, shadow: ShadowTwin) -> tuple[int, int]:
     """Unreported usage is estimated from sizes, so that it can't slip past the budget."""
     answer = shadow.exchange.answer
     if shadow.exchange.failure == "unreachable":
         return 0, 0
+    read, written = answer.tally.totals() if answer else (None, None)
+    if read is not None and written is not None:
+        return read, written
     asked, said = live.arrival.request.body, answer.text if answer else ""
     return len(asked) // _BYTES_PER_TOKEN, len(said) // _BYTES_PER_TOKEN
 

@@ -5,6 +5,7 @@ Every turn of a sampled thread leaves one record for each shadow: a pair, or the
 
 import asyncio
 import logging
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -32,8 +33,9 @@ class _Lane:
     """One shadow's requests that are queued or running in this process."""
 
     id: str = field(default_factory=new_id)
-    requests: int = 0
     turns: int = 0
+    """Those that have left no record yet, even if they are not queued."""
+    requests: int = 0
     size: int = 0
     concurrency: int = 0
     slots: asyncio.Semaphore = field(default_factory=asyncio.Semaphore)
@@ -49,7 +51,7 @@ class Mirror:
         self._runtime = runtime
         self._threads = ShadowThreads(runtime.shared)
         self._twins = Twins(runtime)
-        self._lanes: dict[str, _Lane] = {}
+        self._lanes: defaultdict[str, _Lane] = defaultdict(_Lane)
         self._offered = 0
         """Requests in a lane, and those on their way in or out."""
         self._tasks = Tasks()
@@ -57,7 +59,7 @@ class Mirror:
 
     def waiting(self, shadow: str) -> int:
         """Requests that are queued or running."""
-        return self._lanes[shadow].requests if shadow in self._lanes else 0
+        return self._lanes[shadow].requests
 
     async def close(self) -> None:
         # A request that is cancelled while it takes or leaves its place would hold up its thread.
@@ -77,6 +79,7 @@ class Mirror:
     def offer(self, live: LiveTwin) -> None:
         for name in live.route.pin.shadows.split():
             self._offered += 1
+            self._count_unfinished(name, live, +1)
             self._tasks.spawn(f"mirror to {name}", self._mirror(name, live))
 
     async def _mirror(self, name: str, live: LiveTwin) -> None:
@@ -91,6 +94,7 @@ class Mirror:
                 after = await self._run(name, place, live)
         except (Exception, asyncio.CancelledError) as error:
             self._skip(name, live, error)
+        self._count_unfinished(name, live, -1)
         try:
             if place:
                 await self._threads.leave(place, after)
@@ -114,7 +118,7 @@ class Mirror:
         """A turn with no `place` belongs to no thread."""
         lane = self._lane_for(name, live, place, size := _size(live))
         before, slots = place.progress if place else Progress(), lane.slots
-        self._count(name, lane, live, size, +1)
+        lane.requests, lane.size = lane.requests + 1, lane.size + size
         try:
             ended = await live.ended() if live.ending else live
             if before is None or slots.locked():
@@ -126,7 +130,7 @@ class Mirror:
             finally:
                 slots.release()
         finally:
-            self._count(name, lane, live, size, -1)
+            lane.requests, lane.size = lane.requests - 1, lane.size - size
 
     def _lane_for(self, name: str, live: LiveTwin, place: Place | None, size: int) -> _Lane:
         spec = running_spec(self._runtime.controller.snapshot, name)
@@ -139,7 +143,7 @@ class Mirror:
             raise Unmirrorable("websocket")
         if live.turn.failure == "abandoned":
             raise Unmirrorable("live_abandoned")
-        lane = self._lanes.get(name) or self._lanes.setdefault(name, _Lane())
+        lane = self._lanes[name]
         if not lane.has_room(spec, size):
             raise Unmirrorable("queue_full")
         return lane
@@ -173,12 +177,11 @@ class Mirror:
         if live.arrival.kind == "turn":
             self._runtime.spool.put(pairs.skipped(name, live, reason))
 
-    def _count(self, name: str, lane: _Lane, live: LiveTwin, size: int, change: int) -> None:
-        lane.requests += change
-        lane.size += change * size
+    def _count_unfinished(self, name: str, live: LiveTwin, change: int) -> None:
+        """Stored with the live turn's own record, so that the turns that a killed process held are not forgotten."""
         if live.arrival.kind == "turn":
+            lane = self._lanes[name]
             lane.turns += change
-            # Stored, so that the turns that a killed process held are not forgotten.
             self._runtime.spool.note_level(lane.id, name, UNFINISHED_SHADOW_TURNS, lane.turns)
 
 

@@ -32,11 +32,7 @@ def running_spec(snapshot: Snapshot, name: str) -> Shadow:
 
 
 def _is_disarmed(snapshot: Snapshot, name: str) -> bool:
-    return (
-        name not in snapshot.armed_shadows
-        and (run := snapshot.control.shadows.get(name)) is not None
-        and run.state == "disarmed"
-    )
+    return (run := snapshot.control.shadows.get(name)) is not None and run.state == "disarmed"
 
 
 class Twins:
