@@ -95,14 +95,15 @@ def read(rules, body, cuts=(), *, keep_content, headers=None):
 
 @pytest.mark.parametrize("name", [*built_in_names(), "odd"])
 def test_neither_the_cuts_nor_the_skipping_of_events_changes_the_reading(name):
-    rules, readings = rules_of(name), []
+    rules, thorough, readings = rules_of(name), rules_of(name), []
+    vars(thorough)["telltale"] = None  # so that it reads all of each event
     for seed in range(60):
         rng = random.Random(seed)
         lines = [
             line for _ in range(rng.randint(1, 10)) for line in random_event(rules, rng, 0.1 + seed % 2 * 0.6)
         ]
         body = rng.choice(["\n", "\r\n", "\r"]).join([*lines, ""]).encode()
-        facts, content = read(rules, body, keep_content=True)
+        facts, content = read(thorough, body, keep_content=True)
         for cuts in (rng.choices(range(len(body)), k=9), range(0, len(body), 1 if seed < 5 else 61)):
             assert read(rules, body, cuts, keep_content=True) == (facts, content), seed
             assert read(rules, body, cuts, keep_content=False)[0] == facts, seed
@@ -161,6 +162,10 @@ def test_a_count_that_is_missing_or_absurd_is_unknown(usage, tokens):
         ("b.*.t=x|true", [{"t": "x", "a": 3}, {"t": True}], {"a": 1, "c": {"a": 2}, "b": [4]}),
         ("b.*.t!=x", [{"t": True}], None),
         ("b.2", [4], None),
+        ("b.0|2|3", [{"t": "x", "a": 3}, 4], None),
+        ("b.a", [], None),
+        ("b.a?.*.a", [3], None),
+        ("*.*.t", ["x", True], None),
         ("**.a", [1, 2, 3], {"c": {}, "b": [{"t": "x"}, {"t": True}, 4]}),
     ],
 )

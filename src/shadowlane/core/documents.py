@@ -80,18 +80,15 @@ def _step(text: str) -> Step:
     return Step("optional" if text.endswith("?") else "key", tuple(text.removesuffix("?").split("|")))
 
 
-def _keys(node: Json, step: Step) -> list[Any]:
+def _keys(node: Json, step: Step) -> Iterable[Any]:
+    kind, keys, _ = step
     if isinstance(node, dict):
-        return list(node) if step.kind == "*" else [key for key in step.keys if key in node]
-    if isinstance(node, list):
-        if step.kind == "*":
-            return list(range(len(node)))
-        return [int(key) for key in step.keys if key.isdecimal() and int(key) < len(node)]
-    return []
-
-
-def _children(node: Json) -> Iterable[Json]:
-    return node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
+        return node if kind == "*" else filter(node.__contains__, keys)
+    if not isinstance(node, list):
+        return ()
+    if kind == "*":
+        return range(len(node))
+    return [int(key) for key in keys if key.isdecimal() and int(key) < len(node)]
 
 
 def _passes(node: Json, test: Step) -> bool:
@@ -107,40 +104,30 @@ def _descendants(node: Json) -> Iterator[Json]:
             pending.extend(reversed(node.values() if isinstance(node, dict) else node))
 
 
-def _walk(document: Json, path: tuple[Step, ...]) -> list[Json]:
-    nodes = [document]
-    for step in path:
-        if step.kind == "*":
-            nodes = [below for node in nodes for below in _children(node)]
-        elif step.kind == "key" and len(step.keys) == 1 and not (name := step.keys[0]).isdecimal():
-            nodes = [node[name] for node in nodes if isinstance(node, dict) and name in node]
-        elif step.kind == "key":
-            nodes = [node[key] for node in nodes for key in _keys(node, step)]
-        elif step.kind == "optional":
-            nodes = [below for node in nodes for below in [node[key] for key in _keys(node, step)] or [node]]
-        elif step.kind == "**":
-            nodes = [below for node in nodes for below in _descendants(node)]
-        else:
-            nodes = [node for node in nodes if _passes(node, step)]
-        if not nodes:
-            break
-    return nodes
+def _below(node: Json, step: Step) -> list[Json]:
+    """Where a step that is no test leads."""
+    if (kind := step.kind) == "**":
+        return list(_descendants(node))
+    if kind == "*" and type(node) is list:
+        return node
+    below = list(map(node.__getitem__, _keys(node, step))) if isinstance(node, (dict, list)) else []
+    return [node] if kind == "optional" and not below else below
 
 
 @cache
-def _route(path: str) -> tuple[tuple[str, bool, tuple[Step, ...]], ...]:
-    """For each step: its one key or "", whether that is optional, and the path from there on."""
-    whole = steps(path)
-    return tuple(
-        (keys[0] if kind in ("key", "optional") and len(keys) == 1 else "", kind == "optional", whole[at:])
-        for at, (kind, keys, _) in enumerate(whole)
-    )
+def _route(path: str) -> tuple[tuple[str, bool, Step, str], ...]:
+    """For each step: its one key or "", whether that is optional, the step, and the path after it."""
+    route = []
+    for step in steps(path):
+        key = step.keys[0] if step.kind in ("key", "optional") and len(step.keys) == 1 else ""
+        route.append((key, step.kind == "optional", step, path := path.partition(".")[2]))
+    return tuple(route)
 
 
 def find(document: Json, path: str) -> list[Json]:
     """Every value at `path` that is not null, in document order."""
-    # Most paths lead to one value, and most end early. Following those without lists is much faster.
-    for key, optional, rest in _route(path):
+    # Most paths lead to one value, and most end early. The first three branches follow those without lists.
+    for key, optional, step, rest in _route(path):
         if key and type(document) is dict:
             if key in document:
                 document = document[key]
@@ -148,11 +135,18 @@ def find(document: Json, path: str) -> list[Json]:
                 return []
         elif key == "0" and type(document) is list and document:
             document = document[0]
-        elif rest[0].values:
-            if not _passes(document, rest[0]):
+        elif key and not (optional or key.isdecimal() or isinstance(document, dict)):
+            return []
+        elif step.values:
+            if not _passes(document, step):
                 return []
+        elif len(below := _below(document, step)) == 1:
+            document = below[0]
         else:
-            return [value for value in _walk(document, rest) if value is not None]
+            found = []
+            for node in below:
+                found += find(node, rest)
+            return found
     return [] if document is None else [document]
 
 
@@ -170,17 +164,14 @@ def first_of(document: Json, paths: Iterable[str]) -> Json:
 
 def slots(document: Json, path: str) -> list[tuple[Json, Any]]:
     """Each (container, key) at `path`, for changing the document in place."""
-    return _slots(document, steps(path))
-
-
-def _slots(document: Json, path: tuple[Step, ...]) -> list[tuple[Json, Any]]:
     if not path:
         return []
-    if path[-1].kind in ("=", "!="):
-        return [(node, key) for node, key in _slots(document, path[:-1]) if _passes(node[key], path[-1])]
-    found = [(node, key) for node in _walk(document, path[:-1]) for key in _keys(node, path[-1])]
-    if path[-1].kind == "optional":
-        found += [(node, key) for node, key in _slots(document, path[:-1]) if not _keys(node[key], path[-1])]
+    above, last = path.rpartition(".")[0], steps(path)[-1]
+    if last.kind in ("=", "!="):
+        return [(node, key) for node, key in slots(document, above) if _passes(node[key], last)]
+    found = [(node, key) for node in find(document, above) for key in _keys(node, last)]
+    if last.kind == "optional":
+        found += [(node, key) for node, key in slots(document, above) if not list(_keys(node[key], last))]
     return found
 
 

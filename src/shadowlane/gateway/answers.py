@@ -42,7 +42,7 @@ class AnswerReader:
         self.tally = Tally(rules, earlier is not None and earlier.sent.holds(request.document), keep_content)
         self._rules = rules
         self._keep_content = keep_content
-        self._events = EventReader(headers, None if keep_content else rules.telltale)
+        self._events = EventReader(headers, rules.telltale, keep_content)
         self._calls = ClientCalls(rules.tool_calls) if keep_content and rules.tool_calls else None
 
     @property
@@ -97,6 +97,25 @@ class AnswerReader:
         self.is_complete = last
 
     def _read(self, document: documents.Json, event: Event) -> None:
+        """An event that is not wanted can only hold content."""
+        rules = self._rules
+        if event.is_wanted:
+            self._note_ending(document, event)
+        if document is None:
+            return
+        self.tally.read(document, event.is_wanted)
+        if event.is_wanted:
+            for path in rules.minted:
+                if found := documents.find(document, path):
+                    self._mint(found, Source(path))
+        if self._keep_content:
+            for path in rules.local_ids:
+                if found := documents.find(document, path):
+                    self._mint(found, Source(path, local=True))
+            for call in self._calls.read(document) if self._calls else ():
+                self._mint([call.id], Source(f"call {call.name}", local=True))
+
+    def _note_ending(self, document: documents.Json, event: Event) -> None:
         rules, name, data = self._rules, event.name, event.data
         if any_holds(rules.ends, document, name, data):
             self.reached_end = True
@@ -104,16 +123,6 @@ class AnswerReader:
             self.reached_end = False
         if any_holds(rules.errors, document, name, data):
             self._reported_error = True
-        if document is None:
-            return
-        self.tally.read(document)
-        for path in rules.minted:
-            self._mint(documents.find(document, path), Source(path))
-        if self._keep_content:
-            for path in rules.local_ids:
-                self._mint(documents.find(document, path), Source(path, local=True))
-            for call in self._calls.read(document) if self._calls else ():
-                self._mint([call.id], Source(f"call {call.name}", local=True))
 
     def _mint(self, values: list[documents.Json], source: Source) -> None:
         for found in map(clean_id, values):

@@ -43,10 +43,11 @@ class Tally(Struct, gc=False):
         if len(self._texts) < _MAX_PIECES and len(pieces := self._texts.setdefault(key, [])) < _MAX_PIECES:
             pieces.append(text)
 
-    def read(self, document: documents.Json) -> None:
+    def read(self, document: documents.Json, may_count: bool) -> None:
         rules = self._rules.messages
         if rules is None:
-            self._count(None, document, adds=False)
+            if may_count:
+                self._count(None, document, adds=False)
             if self._keep_text:
                 self._note_text(None, document, adds=True)
             return
@@ -56,7 +57,8 @@ class Tally(Struct, gc=False):
         for key, message in found:
             if not (self._earlier and key in self._earlier):
                 adds = bool(rules.adds and rules.adds.holds(message))
-                self._count(key, message, adds=adds)
+                if may_count:
+                    self._count(key, message, adds=adds)
                 if self._keep_text:
                     self._note_text(key, message, adds=adds)
 

@@ -16,16 +16,17 @@ Searches = Sequence[re.Pattern[bytes]]
 class Event(Struct, gc=False):
     name: str | None
     data: bytes
+    is_wanted: bool = True
 
 
 class EventReader:
     """Works on bytes, so a character split across pieces is never seen in halves."""
 
-    def __init__(self, headers: Headers, wanted: Searches | None = None) -> None:
-        """Stream events in which `wanted` finds nothing are passed over without being taken apart."""
+    def __init__(self, headers: Headers, wanted: Searches | None = None, gives_all: bool = False) -> None:
+        """Stream events in which `wanted` finds nothing are passed over, or with `gives_all` only marked."""
         self.is_stream = media_type(headers) == "text/event-stream"
         self._decode = decoder(headers["content-encoding"]) if "content-encoding" in headers else None
-        self._wanted = wanted
+        self._wanted, self._gives_all = wanted, gives_all
         self._pending = bytearray()
         self.unreadable = self._after_return = False
 
@@ -50,12 +51,17 @@ class EventReader:
             piece = self._with_line_feeds(piece)
         if self._pending or piece[-2:] != b"\n\n":
             piece = self._whole_events(piece, last)
-        if self._wanted is None:
-            return _events(piece.split(b"\n\n"))
-        for search in self._wanted:
-            if search.search(piece):
-                return _events(_blocks_with(self._wanted, piece))
-        return []
+        wanted = self._wanted
+        if wanted is not None and not self._gives_all:
+            if not _finds(wanted, piece):
+                return []
+            return list(filter(None, map(_event, _blocks_with(wanted, piece))))
+        events = []
+        for block in piece.split(b"\n\n"):
+            if block and (event := _event(block)):
+                event.is_wanted = wanted is None or _finds(wanted, block)
+                events.append(event)
+        return events
 
     def _with_line_feeds(self, piece: bytes) -> bytes:
         if not piece:
@@ -76,6 +82,13 @@ class EventReader:
         return complete
 
 
+def _finds(wanted: Searches, text: bytes) -> bool:
+    for search in wanted:  # noqa: SIM110 (a generator costs more than the searches)
+        if search.search(text):
+            return True
+    return False
+
+
 def _blocks_with(wanted: Searches, text: bytes) -> list[bytes]:
     text, spans = text + b"\n\n", set()
     for search in wanted:
@@ -85,10 +98,6 @@ def _blocks_with(wanted: Searches, text: bytes) -> list[bytes]:
             spans.add((text.rfind(b"\n\n", 0, found.start()) + 1, end))
             end += 1
     return [text[start:end] for start, end in sorted(spans)]
-
-
-def _events(blocks: list[bytes]) -> list[Event]:
-    return [event for event in map(_event, filter(None, blocks)) if event]
 
 
 def _event(block: bytes) -> Event | None:
