@@ -106,12 +106,13 @@ def _descendants(node: Json) -> Iterator[Json]:
 
 def _below(node: Json, step: Step) -> list[Json]:
     """Where a step that is no test leads."""
+    if not isinstance(node, (dict, list)):
+        return [node] if step.kind == "optional" else []
     if (kind := step.kind) == "**":
         return list(_descendants(node))
-    if kind == "*" and type(node) is list:
-        return node
-    below = list(map(node.__getitem__, _keys(node, step))) if isinstance(node, (dict, list)) else []
-    return [node] if kind == "optional" and not below else below
+    if kind == "*":
+        return node if isinstance(node, list) else list(node.values())
+    return list(map(node.__getitem__, _keys(node, step))) or ([node] if kind == "optional" else [])
 
 
 @cache
@@ -143,11 +144,22 @@ def find(document: Json, path: str) -> list[Json]:
         elif len(below := _below(document, step)) == 1:
             document = below[0]
         else:
-            found = []
-            for node in below:
-                found += find(node, rest)
-            return found
+            return _walk(below, rest) if below else []
     return [] if document is None else [document]
+
+
+def _walk(nodes: list[Json], path: str) -> list[Json]:
+    """A step at a time for all of `nodes`, since a history has hundreds."""
+    for key, optional, step, _ in _route(path):
+        if step.values:
+            nodes = [node for node in nodes if _passes(node, step)]
+        elif key and not (optional or key.isdecimal()):
+            nodes = [node[key] for node in nodes if isinstance(node, dict) and key in node]
+        else:
+            nodes = [below for node in nodes for below in _below(node, step)]
+        if not nodes:
+            return nodes
+    return [node for node in nodes if node is not None]
 
 
 def first(document: Json, path: str) -> Json:
