@@ -32,6 +32,9 @@ class Lane(peers.Running):
         """This route stores the records that are waiting, and costs little else."""
         await self.api(f"explain?agent={self._agent}&thread=none")
 
+    async def has_mirrored_all(self):
+        return not any(shadow["waiting"] for shadow in (await self.api("status"))["shadows"].values())
+
     def _port(self, listener):
         return int(self.urls[listener].rpartition(":")[2])
 
@@ -92,6 +95,7 @@ async def cpu_microseconds(lane, send, seconds=0.4, connections=16):
 
     before = lane.serving_seconds()
     await asyncio.gather(*(talk() for _ in range(connections)))
+    await until(lane.has_mirrored_all)
     await lane.flush()
     return (lane.serving_seconds() - before) / sent * 1e6
 
