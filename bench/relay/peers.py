@@ -23,7 +23,8 @@ TOKEN = "bench"
 
 class Running:
     def __init__(self, folder):
-        self.folder, self.port, self.admin = folder, free_port(), free_port()
+        self.folder, self.port = folder, free_port()
+        self.admin = next(port for port in iter(free_port, None) if port != self.port)
 
     def start(self, *command, **environment):
         with (self.folder / "log").open("w") as log:

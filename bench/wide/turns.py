@@ -86,12 +86,4 @@ async def rows(stage):
             costs = [await cost(2, EVENTS * scale, mirrored=True) for scale in SCALES]
             yield f"`{profile}`, a stream of {EVENTS} events, mirrored", "CPU µs", *costs
             readout = await lane.api(f"shadows/{_MIRRORED}{profile}/readout")
-            print(
-                {
-                    k: v
-                    for k, v in readout.items()
-                    if k in ("sampled", "compared", "statuses", "skipped", "counts", "reasons")
-                }
-                if profile != "generic"
-                else readout
-            )
+            assert readout["compared"] == readout["sampled"] > 0, readout
