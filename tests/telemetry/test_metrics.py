@@ -75,6 +75,7 @@ async def test_calls_pairs_and_bars_are_counted_without_a_word_of_the_users(serv
     await world.billing.stop()
     await lane.turn(CONTROL, "u", calls={"*": [refund(5)]})
 
+    await lane.rows("turns", 4)
     found = await scrape_when(lane, lambda found: found("events_total", event="critical_hits"))
     calls = {
         tuple(sample.labels[name] for name in ("version", "tool", "effect", "decision")): sample.value
