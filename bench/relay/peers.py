@@ -91,10 +91,10 @@ def shadowlane(proxy, agents, mirror=None, profile="openai-chat", storage=None):
                 "plan": {"baseline": 0.7, "mde": 0.03},
             }
         },
-        "shadows": {
-            "try": {"agent": "support", "version": "v3", "concurrency": 600, "budget": {"turns": 10**9}}
-        },
+        "shadows": {"try": {"agent": "support", "version": "v3", "budget": {"turns": 10**9}}},
     }
+    if mirror == "shadow":
+        config["shadows"]["try"]["concurrency"] = 600  # so that it keeps up, as Traefik's does
     (proxy.folder / "shadowlane.yaml").write_text(json.dumps(config))
     proxy.start(sys.executable, "-m", "shadowlane", "serve", SHADOWLANE_ADMIN_TOKEN=TOKEN)
 
