@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import sqlite3
+import struct
 from contextlib import closing
 
 import pytest
@@ -11,6 +12,7 @@ from sqlalchemy import select
 from shadowlane.core.errors import StoreUnavailable
 from shadowlane.core.file_spool import FileSpool
 from shadowlane.core.records import Batch, Count
+from shadowlane.core.spool import BATCH_END
 from shadowlane.core.sql.batches import store_batches
 from shadowlane.core.sql.database import Database, database_url, migrate
 from shadowlane.core.sql.tables import counts
@@ -80,26 +82,35 @@ async def test_records_wait_in_files_while_the_database_is_locked(tmp_path, monk
 
 
 @pytest.mark.parametrize(("torn", "expected"), [(1, (["a", "c"], 1)), (2, (["a", "b"], 0))])
-async def test_a_torn_line_costs_no_other(tmp_path, database, torn, expected):
-    """A crash tears the last line, and nothing was sent on the strength of that one."""
+async def test_a_torn_batch_costs_no_other(tmp_path, database, torn, expected):
+    """A crash tears the last batch, and nothing was sent on the strength of that one."""
     crashed = FileSpool(tmp_path / "spool", database)
     await put_each(crashed, "abc")
     crashed._close_segment()
     (path,) = (tmp_path / "spool").iterdir()
-    lines = path.read_bytes().splitlines()
-    lines[torn] = lines[torn][:-9]
+    batches = path.read_bytes().split(BATCH_END)
+    batches[torn] = batches[torn][:-9]
     for _ in range(2):  # as after a crash between storing a file and deleting it
-        path.write_bytes(b"\n".join(lines))
+        path.write_bytes(BATCH_END.join(batches))
         await FileSpool(tmp_path / "spool", database).open()
         assert (stored(database.engine), list(path.parent.iterdir())) == (expected, [])
 
 
-async def test_text_that_is_not_unicode_costs_only_its_record(tmp_path, database):
+@pytest.mark.parametrize("bad", [record("\ud800"), record("huge", 2**70)], ids=["half an emoji", "huge"])
+async def test_a_value_that_cannot_be_packed_costs_only_its_record(tmp_path, database, bad):
     spool = FileSpool(tmp_path / "spool", database)
-    for id_ in ("a", "\ud800", "b"):
-        spool.put(record(id_))
+    for each in record("a"), bad, record("b"):
+        spool.put(each)
     await spool.close()
     assert stored(database.engine) == (["a", "b"], 1)
+
+
+async def test_no_value_passes_for_the_end_of_a_batch(tmp_path, database):
+    (lookalike,) = struct.unpack("d", BATCH_END[:8])
+    spool = FileSpool(tmp_path / "spool", database)
+    spool.put(Count(text := BATCH_END.decode("latin-1"), lookalike, "support", "kept", 1))
+    await spool.close()
+    assert stored(database.engine) == ([text], 0)
 
 
 @pytest.mark.stores("embedded", "fleet")

@@ -27,7 +27,7 @@ class FileSpool(Spool):
         folder.mkdir(exist_ok=True)
         self._folder = folder
         self._database = database
-        self._closed = sorted(folder.glob("*.jsonl"))  # what the last process left
+        self._closed = sorted(folder.glob("*.batches"))  # what the last process left
         self._next_number = int(self._closed[-1].stem) + 1 if self._closed else 0
         self._waiting_bytes = sum(path.stat().st_size for path in self._closed)
         self._open: BinaryIO | None = None
@@ -40,15 +40,15 @@ class FileSpool(Spool):
             await self._database.run(progress.give_up_on, source, batch)
         await self.flush()
 
-    def _hand_over(self, number: int, line: bytes) -> None:
+    def _hand_over(self, number: int, packed: bytes) -> None:
         try:
             if self._waiting_bytes > MAX_WAITING_BYTES:
                 raise OSError("the queue is full")
             if self._open is None:
-                self._open = (self._folder / f"{self._next_number:012}.jsonl").open("xb", buffering=0)
+                self._open = (self._folder / f"{self._next_number:012}.batches").open("xb", buffering=0)
                 self._next_number += 1
-            self._waiting_bytes += (written := self._open.write(line))
-            if written < len(line):
+            self._waiting_bytes += (written := self._open.write(packed))
+            if written < len(packed):
                 raise OSError("the disk is full")
             self._unwritten = None
             if self._open.tell() > _SEGMENT_BYTES:
@@ -56,7 +56,7 @@ class FileSpool(Spool):
         except OSError as error:
             if self._unwritten is None:
                 log.error("records are being lost: %s", error)
-            self._unwritten = line
+            self._unwritten = packed
             self._close_segment()
 
     async def _flush(self) -> None:

@@ -5,7 +5,6 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from io import BytesIO
 
 import msgspec
 
@@ -13,17 +12,20 @@ from shadowlane.core.ids import new_id
 from shadowlane.core.pacing import next_pass
 from shadowlane.core.records import AnyRecord, Batch, Count
 
-_encoder = msgspec.json.Encoder(enc_hook=str)  # header names are a subclass of str
-decoder = msgspec.json.Decoder(Batch)
+# MessagePack has this byte only in numbers, which are shorter. A long run is also quick to search for.
+BATCH_END = b"\xc1" * 32
+_encoder = msgspec.msgpack.Encoder(enc_hook=str)  # header names are a subclass of str
+_UNENCODABLE = (ValueError, OverflowError)  # text that is not Unicode, or a number of over 64 bits
+decoder = msgspec.msgpack.Decoder(Batch)
 
 
 def batches_in(content: bytes) -> list[Batch]:
-    """Leaves out a line that was cut short or can't be read. The gap in the numbers counts it as lost."""
+    """Leaves out a batch that was cut short or can't be read. The gap in the numbers counts it as lost."""
     batches = []
-    for line in BytesIO(content):
+    for packed in content.split(BATCH_END):
         try:
-            batches.append(decoder.decode(line))
-        except msgspec.DecodeError:
+            batches.append(decoder.decode(packed))
+        except ValueError:
             continue
     return batches
 
@@ -121,17 +123,17 @@ class Spool(ABC):
         )
         self._records += len(records)
         try:
-            line = _encoder.encode(batch)
-        except ValueError:  # text that is not Unicode; the gap in the numbers counts what is left out
+            packed = _encoder.encode(batch)
+        except _UNENCODABLE:  # the gap in the numbers counts what is left out
             kept = list(filter(_can_encode, records))
             before = self._records - len(kept)
-            line = _encoder.encode(msgspec.structs.replace(batch, records=kept, records_before=before))
-        self._hand_over(self._batches, line + b"\n")
+            packed = _encoder.encode(msgspec.structs.replace(batch, records=kept, records_before=before))
+        self._hand_over(self._batches, packed + BATCH_END)
         for observer in self.observers:
             observer(records)
 
     @abstractmethod
-    def _hand_over(self, number: int, line: bytes) -> None: ...
+    def _hand_over(self, number: int, packed: bytes) -> None: ...
 
     @abstractmethod
     async def _flush(self) -> None: ...
@@ -140,6 +142,6 @@ class Spool(ABC):
 def _can_encode(record: AnyRecord) -> bool:
     try:
         _encoder.encode(record)
-    except ValueError:
+    except _UNENCODABLE:
         return False
     return True

@@ -42,7 +42,7 @@ class Silence:
     async def check(self) -> None:
         """Call it when the stream has just been drained."""
         found = await self._redis.call("HGETALL", refused_key(self._redis))
-        refused = {source.decode(): line for source, line in found.items()}
+        refused = {source.decode(): tally for source, tally in found.items()}
         awaited = await self._database.run(progress.awaited, within=_QUERY_SECONDS)
         now = time.monotonic()
         step, self._checked_at = min(now - self._checked_at, _LONGEST_STEP_SECONDS), now
@@ -51,9 +51,9 @@ class Silence:
             for source in awaited.keys() | refused.keys()
         ]
         self._silent_for = {sign: self._silent_for.get(sign, -step) + step for sign in signs}
-        for (source, batch, line, _), seconds in self._silent_for.items():
+        for (source, batch, tally, _), seconds in self._silent_for.items():
             if seconds > SILENT_SECONDS:
-                await self._give_up_on(source, batch, line)
+                await self._give_up_on(source, batch, tally)
 
     async def _give_up_on(self, source: str, stored: int, refused: bytes | None) -> None:
         known = int(await self._redis.call("GET", tail_key(self._redis, source)) or 0)

@@ -28,19 +28,20 @@ _STORE_SECONDS = 10
 # Answers with the number of the worker's latest batch in the stream, or -1 if the stream is full.
 _APPEND = """
 local stream, size, tail, refused = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
-local lines, first, last, oldest_held, room = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4], tonumber(ARGV[5])
+local batches, first, last = ARGV[1], tonumber(ARGV[2]), ARGV[3]
+local oldest_held, room = ARGV[4], tonumber(ARGV[5])
 local reached = tonumber(redis.call('GET', tail) or 0)
 if reached ~= first - 1 and oldest_held == '0' then return reached end
 if tonumber(redis.call('GET', size) or 0) > room then
   redis.call('HSET', refused, ARGV[6], ARGV[7])
   return -1
 end
-redis.call('XADD', stream, '*', 'batches', lines)
-redis.call('INCRBY', size, #lines)
+redis.call('XADD', stream, '*', 'batches', batches)
+redis.call('INCRBY', size, #batches)
 redis.call('SET', tail, last, 'EX', 30 * 86400)
 return tonumber(last)
 """
-# The oldest entries up to an id, as many as one transaction should take: id, lines, id, lines...
+# The oldest entries up to an id, as many as one transaction should take: id, batches, id, batches...
 _OLDEST = """
 local found, room, from = {}, tonumber(ARGV[2]), '-'
 while room > 0 and #found < 2000 do
@@ -126,9 +127,9 @@ class StreamSpool(Spool):
         except StoreUnavailable:
             self._silence.begin_again()
 
-    def _hand_over(self, number: int, line: bytes) -> None:
-        self._held.append(line)
-        self._held_bytes += len(line)
+    def _hand_over(self, number: int, packed: bytes) -> None:
+        self._held.append(packed)
+        self._held_bytes += len(packed)
         while self._held_bytes > MAX_HELD_BYTES and len(self._held) > 1:
             self._let_go()
         self._send_soon()
@@ -150,13 +151,13 @@ class StreamSpool(Spool):
     async def _send(self) -> None:
         with suppress(StoreUnavailable):
             while (first := max(self._sent + 1, self._first_held)) <= self._batches and not self._full:
-                lines = self._lines_from(first)
+                batches = self._held_from(first)
                 reached = await self._redis.run(
                     _APPEND,
                     self._keys,
-                    b"".join(lines),
+                    b"".join(batches),
                     first,
-                    first + len(lines) - 1,
+                    first + len(batches) - 1,
                     int(first == self._first_held),
                     self._room(),
                     self.source,
@@ -172,7 +173,7 @@ class StreamSpool(Spool):
         """A Redis that the stream had filled would take no pins, and could not even be drained."""
         return int(min(self._controller.file.config.storage.queue, self._redis.memory_limit / 4))
 
-    def _lines_from(self, first: int) -> list[bytes]:
+    def _held_from(self, first: int) -> list[bytes]:
         wanted = self._batches - first + 1
         # Nearly always the newest few, and a deque is slow to walk to its far end.
         near_end = wanted < 1000
@@ -181,12 +182,12 @@ class StreamSpool(Spool):
             if near_end
             else islice(self._held, first - self._first_held, None)
         )
-        lines, size = [], 0
-        for line in unsent:
-            lines.append(line)
-            if (size := size + len(line)) > _ENTRY_BYTES:
+        batches, size = [], 0
+        for packed in unsent:
+            batches.append(packed)
+            if (size := size + len(packed)) > _ENTRY_BYTES:
                 break
-        return lines
+        return batches
 
     async def _flush(self) -> None:
         await self.secured()
@@ -202,7 +203,7 @@ class StreamSpool(Spool):
         ):
             contents = dict(zip(found[::2], found[1::2], strict=True))
             await self._store([*contents.values()])
-            sizes = [part for entry, lines in contents.items() for part in (entry, len(lines))]
+            sizes = [part for entry, batches in contents.items() for part in (entry, len(batches))]
             await self._redis.run(_REMOVE, [self._stream, self._size], *sizes)
 
     async def _store(self, contents: list[bytes]) -> None:
@@ -216,9 +217,9 @@ class StreamSpool(Spool):
         if (self._redis.problem or self._full) and skips_none:
             first, newest = self._first_held, self._batches
             while (first := max(first, self._first_held)) <= newest:
-                await self._store(lines := self._lines_from(first))
+                await self._store(batches := self._held_from(first))
                 await self._note_stored()
-                first += len(lines)
+                first += len(batches)
 
     async def _note_stored(self) -> None:
         reached = await self._database.run(progress.reached_by, self.source, within=_STORE_SECONDS)

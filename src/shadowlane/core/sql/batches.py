@@ -9,7 +9,8 @@ from functools import cache
 from itertools import chain, count
 from operator import attrgetter
 
-from sqlalchemy import Connection, Dialect, Engine, Table, bindparam
+from msgspec.structs import astuple
+from sqlalchemy import Column, Connection, Dialect, Engine, MetaData, Table, bindparam
 from sqlalchemy.exc import DBAPIError
 
 from shadowlane.core.ids import new_id, session_key
@@ -136,29 +137,34 @@ def store_records(connection: Connection, records: Iterable[Record]) -> None:
         done = 0
         for rows in _STATEMENT_ROWS:
             while len(batch) - done >= rows:
-                sql, values = _statement(kind, rows, connection.dialect)
-                connection.exec_driver_sql(
-                    sql, tuple(chain.from_iterable(map(values, batch[done : done + rows])))
-                )
+                values = tuple(chain.from_iterable(map(astuple, batch[done : done + rows])))
+                connection.exec_driver_sql(_statement(kind, rows, connection.dialect), values)
                 done += rows
 
 
 @cache
-def _statement(
-    kind: type[Record], rows: int, dialect: Dialect
-) -> tuple[str, Callable[[Record], Sequence[object]]]:
+def _statement(kind: type[Record], rows: int, dialect: Dialect) -> str:
     """The one row's text is repeated, since compiling hundreds would hold the GIL for a tenth of a second."""
-    table = TABLES[kind]
-    names = [column.name for column in table.columns if column.name in kind.__struct_fields__]
+    table, names = _in_order_of_fields(kind), kind.__struct_fields__
     allowed = f"NOT {_IS_GUESS.format('excluded')} OR {_IS_GUESS.format('pins')}" if kind is Pin else None
     statement = (
         upsert(dialect, table, allowed)
         if kind in _LATEST_STANDS
         else insert(dialect, table).on_conflict_do_nothing()
     ).values({name: bindparam(name) for name in names})
+    # A fault ends the transaction or savepoint anyway, so SQLite need not copy pages to undo the statement.
+    statement = statement.prefix_with("OR FAIL", dialect="sqlite")
     parts = _ONE_ROW.fullmatch(str(statement.inline().compile(dialect=dialect)))
     assert parts
     start, row, end = parts.groups()
     numbers = count(1)
     values = re.sub(r"\$\d+", lambda _: f"${next(numbers)}", ", ".join([row] * rows))
-    return start + values + end, attrgetter(*names)
+    return start + values + end
+
+
+def _in_order_of_fields(kind: type[Record]) -> Table:
+    table = TABLES[kind]
+    columns = [table.c[name] for name in kind.__struct_fields__]
+    return Table(
+        table.name, MetaData(), *(Column(c.name, c.type, primary_key=c.primary_key) for c in columns)
+    )
