@@ -5,6 +5,7 @@ third faster. On an idle loop each pass costs a few microseconds.
 """
 
 import asyncio
+import time
 import types
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar
@@ -12,7 +13,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 Steps = Generator[None, None, T]
 """Work that waits for nothing, with a `yield` between its steps."""
-_PASSES_IN_A_ROUND = 8  # as many as a request needs to reach its upstream
+_PASSES_IN_A_TURN = 24  # with some to spare, so that turns which have fallen out of step can catch up
+_QUIET_PASSES, _QUIET_SECONDS = 3, 30e-6  # a pass this short held one turn's step, or none
 
 
 @types.coroutine
@@ -22,21 +24,24 @@ def next_pass() -> Generator[None, None, None]:
 
 
 class Rounds:
-    """Runs callbacks together, a few passes of the event loop after the first of them came."""
+    """Runs callbacks together, once the event loop is quiet, or else after `most_passes` of it."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_passes: int = _PASSES_IN_A_TURN) -> None:
+        self._most_passes = most_passes
         self._loop = asyncio.get_running_loop()
         self._waiting: list[Callable[[], None]] = []
 
     def join(self, callback: Callable[[], None]) -> None:
         """`callback` must not raise."""
         if not self._waiting:
-            self._loop.call_soon(self._run_after, _PASSES_IN_A_ROUND)
+            self._loop.call_soon(self._run_after, self._most_passes, _QUIET_PASSES, time.perf_counter())
         self._waiting.append(callback)
 
-    def _run_after(self, passes: int) -> None:
-        if passes:
-            self._loop.call_soon(self._run_after, passes - 1)
+    def _run_after(self, passes: int, quiet_passes: int, last_pass_at: float) -> None:
+        now = time.perf_counter()
+        quiet_passes = quiet_passes - 1 if now - last_pass_at < _QUIET_SECONDS else _QUIET_PASSES
+        if passes and quiet_passes:
+            self._loop.call_soon(self._run_after, passes - 1, quiet_passes, now)
             return
         waiting, self._waiting = self._waiting, []
         for callback in waiting:

@@ -105,6 +105,7 @@ class Gateway:
             else:
                 await self._send(exchange, reply)
             exchange.end()
+            await next_pass()
         except (UpstreamError, TimeoutError) as error:
             exchange.end(error)
             if refusal := upstream_failure(error, reply, "agent"):

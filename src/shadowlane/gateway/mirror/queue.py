@@ -8,10 +8,12 @@ import logging
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from shadowlane.core.config.agents import Shadow
 from shadowlane.core.errors import StoreUnavailable
 from shadowlane.core.ids import new_id
+from shadowlane.core.pacing import Rounds
 from shadowlane.core.records import UNFINISHED_SHADOW_TURNS
 from shadowlane.core.runtime import Runtime
 from shadowlane.core.tasks import Tasks
@@ -55,6 +57,8 @@ class Mirror:
         self._offered = 0
         """Requests in a lane, and those on their way in or out."""
         self._tasks = Tasks()
+        self._starts = Rounds(most_passes=0)
+        """Begun one by one, the copies' steps would alternate with those of their live turns."""
         self._tasks.every(lambda: 0.25, "ending shadows that missed a turn", self._threads.end_missed)
 
     def waiting(self, shadow: str) -> int:
@@ -80,7 +84,7 @@ class Mirror:
         for name in live.route.pin.shadows.split():
             self._offered += 1
             self._count_unfinished(name, live, +1)
-            self._tasks.spawn(f"mirror to {name}", self._mirror(name, live))
+            self._starts.join(partial(self._tasks.spawn, f"mirror to {name}", self._mirror(name, live)))
 
     async def _mirror(self, name: str, live: LiveTwin) -> None:
         place = after = None

@@ -1,6 +1,8 @@
 import asyncio
+import time
+from functools import partial
 
-from shadowlane.core.pacing import Lockstep
+from shadowlane.core.pacing import Lockstep, Rounds, next_pass
 
 
 def steps(log, name, count, fault=None):
@@ -24,3 +26,18 @@ async def test_cancelled_work_is_not_begun_and_holds_up_no_other():
     lockstep.run(steps(log, "a", 1)).cancel()
     assert [await lockstep.run(steps(log, name, 1)) for name in "bc"] == ["b", "c"]
     assert log == ["b0", "c0"]
+
+
+async def test_a_busy_loop_gathers_callbacks_but_holds_none_for_ever():
+    rounds, log = Rounds(most_passes=10), []
+    for number in range(15):
+        rounds.join(partial(log.append, number))
+        time.sleep(0.001)  # the work of a busy pass
+        await next_pass()
+        assert log == ([] if number < 10 else list(range(11)))
+
+
+async def test_a_quiet_loop_holds_no_callback():
+    ran = asyncio.Event()
+    Rounds(most_passes=10**9).join(ran.set)
+    await asyncio.wait_for(ran.wait(), 30)
