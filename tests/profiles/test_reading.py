@@ -42,7 +42,7 @@ def holding(path, value, rng):
 
 def random_message(rules, rng):
     calls, messages = rules.tool_calls, rules.messages
-    fields = [(path, rng.randint(0, 99)) for part in rules.usage.parts for path in part]
+    fields = [(path, rng.randint(0, 99)) for _, path in rules.usage.parts]
     fields = fields * (rng.random() < 0.3) + [(path, "é😀 ") for path in rules.text if rng.random() < 0.5]
     fields += [
         (path, rng.choice(SCALARS)) for path in (*rules.minted, *rules.local_ids) if rng.random() < 0.1

@@ -3,19 +3,19 @@
 import hashlib
 import os
 import time
+from io import BytesIO
 
 MAX_ID_LENGTH = 256
-_drawn: list[str] = []
-os.register_at_fork(after_in_child=_drawn.clear)
+_drawn = BytesIO()
+os.register_at_fork(after_in_child=lambda: _drawn.truncate(0))
 
 
 def random_hex(digits: int) -> str:
-    """Up to 32 unguessable digits. They are drawn in bulk, since a system call for each costs more than the rest."""
-    try:
-        return _drawn.pop()[:digits]
-    except IndexError:
-        _drawn.extend(os.urandom(16 * 256).hex(" ", 16).split())
-        return random_hex(digits)
+    """Unguessable digits. They are drawn in bulk, since a system call for each id costs more than the rest."""
+    global _drawn
+    while len(found := _drawn.read(digits)) < digits:
+        _drawn = BytesIO(os.urandom(4096).hex().encode())
+    return found.decode()
 
 
 def new_id() -> str:

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 
+from msgspec import Struct
+
 from shadowlane.core.config.agents import Redaction
 from shadowlane.core.config.base import CREDENTIAL_NAME
 from shadowlane.core.documents import Json, parse, written
@@ -73,7 +75,11 @@ class Redactor:
         """Like `text`, for what comes with most requests, such as a key."""
 
     def text(self, text: str, searched: int = MAX_TEXT + _OVERLAP) -> str:
-        if len(text) <= _HARMLESS_LENGTH and not self._patterns and _HARMLESS.fullmatch(text):
+        if (
+            len(text) <= _HARMLESS_LENGTH
+            and not self._patterns
+            and (text.isalpha() or _HARMLESS.fullmatch(text))
+        ):
             return text
         head = without_sensitive(text[:searched])
         for pattern in self._patterns:
@@ -87,11 +93,10 @@ class Redactor:
 _redactor = lru_cache(maxsize=64)(Redactor)
 
 
-class _Walk:
-    __slots__ = ("_redactor", "_room", "_searched")
-
-    def __init__(self, redactor: Redactor, searched: int) -> None:
-        self._redactor, self._searched, self._room = redactor, searched, MAX_VALUES
+class _Walk(Struct, gc=False):
+    _redactor: Redactor
+    _searched: int
+    _room: int = MAX_VALUES
 
     def value(self, value: Json) -> Json:
         self._room -= 1

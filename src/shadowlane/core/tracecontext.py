@@ -57,20 +57,22 @@ def read(carrier: Mapping[str, object]) -> Context:
 
 def begin_live(headers: Headers, trace_id: str | None) -> tuple[str, str]:
     """Continue the caller's trace, or begin one. Returns the trace id and the run's token."""
-    token = random_hex(24)
     if trace_id is None:
-        trace_id = random_hex(32)
-        headers[_PARENT] = f"00-{trace_id}-{random_hex(16)}-01"
-        headers[_STATE] = _VENDOR + token
-    else:
-        others = [member for member in _tracestate(headers) if not member.startswith(_VENDOR)]
-        headers[_STATE] = ",".join([_VENDOR + token, *others[: _MAX_MEMBERS - 1]])
+        return _begin(headers, "")
+    token = random_hex(24)
+    others = [member for member in _tracestate(headers) if not member.startswith(_VENDOR)]
+    headers[_STATE] = ",".join([_VENDOR + token, *others[: _MAX_MEMBERS - 1]])
     return trace_id, token
 
 
 def begin_shadow(headers: Headers) -> tuple[str, str]:
-    trace_id, token = _SHADOW_MARK + random_hex(20), _SHADOW_MARK + random_hex(24)
-    headers[_PARENT] = f"00-{trace_id}-{random_hex(16)}-01"
+    return _begin(headers, _SHADOW_MARK)
+
+
+def _begin(headers: Headers, mark: str) -> tuple[str, str]:
+    digits = random_hex(24 + 16 + 32 - len(mark))
+    token, trace_id = mark + digits[:24], mark + digits[40:]
+    headers[_PARENT] = f"00-{trace_id}-{digits[24:40]}-01"
     headers[_STATE] = _VENDOR + token
     return trace_id, token
 

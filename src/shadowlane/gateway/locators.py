@@ -70,7 +70,8 @@ def rewrite(live: Request, copy: Request, locator: Locator, change: Callable[[st
 
 
 def _rewrite_fields(live: Request, copy: Request, path: str, change: Callable[[str, bool], str]) -> Request:
-    if not (live_ids := set(filter(None, map(clean_id, documents.find(live.document, path))))):
+    values = documents.find(live.document, path)
+    if not (live_ids := values and set(filter(None, map(clean_id, values)))):
         return copy
     document = documents.copy(copy.document)
     for container, key in documents.slots(document, path):

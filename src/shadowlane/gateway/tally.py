@@ -16,7 +16,7 @@ class Tally(Struct, gc=False):
     _has_new_message: bool
     _keep_text: bool
     _counts: dict[object, dict[int, int]] = {}
-    """By message, then by place in the usage's `parts`."""
+    """By message, then by the count's number in the usage's `parts`."""
     _texts: dict[object, list[str]] = {}
     _earlier: set[object] | None = None
     _totals: tuple[int | None, int | None] | None = None
@@ -69,14 +69,14 @@ class Tally(Struct, gc=False):
         return None
 
     def _count(self, key: object, message: documents.Json, *, adds: bool) -> None:
-        for part, paths in enumerate(self._rules.usage.parts):
-            for path in paths:
-                if found := documents.find(message, path):
-                    if (count := _sum(found)) is not None:
-                        counts = self._counts.setdefault(key, {})
-                        counts[part] = count + counts.get(part, 0) if adds else count
-                        self._totals = None
-                    break
+        counts, last_found = self._counts.get(key) or {}, None
+        for part, path in self._rules.usage.parts:
+            if part != last_found and (found := documents.find(message, path)):
+                last_found = part
+                if (count := _sum(found)) is not None:
+                    counts[part] = count + counts.get(part, 0) if adds else count
+        if counts:
+            self._counts[key], self._totals = counts, None
 
     def _note_text(self, key: object, message: documents.Json, *, adds: bool) -> None:
         text = ""

@@ -20,13 +20,14 @@ class Usage(HotModel):
     more_output: Paths = ()
 
     @cached_property
-    def parts(self) -> tuple[tuple[str, ...], ...]:
-        """The paths of each count: input, output, more input, more output."""
-        return (self.input, self.output, *((path,) for path in (*self.more_input, *self.more_output)))
+    def parts(self) -> tuple[tuple[int, str], ...]:
+        """Each path, after the number of its count: 0 is input, 1 is output, and each of the others has its own."""
+        more = enumerate((*self.more_input, *self.more_output), start=2)
+        return (*((0, path) for path in self.input), *((1, path) for path in self.output), *more)
 
     @cached_property
     def sides(self) -> tuple[int, ...]:
-        """For each of `parts`, 0 if it counts input and 1 if output."""
+        """By the number of a count, 0 if it is input and 1 if output."""
         return (0, 1, *[0] * len(self.more_input), *[1] * len(self.more_output))
 
 
@@ -88,7 +89,7 @@ class AnswerRules(HotModel):
         conditions = [*self.ends, *self.reopens, *self.errors]
         if self.messages and self.messages.earlier:
             conditions.append(self.messages.earlier.until)
-        paths = [*self.minted, *(path for part in self.usage.parts for path in part)]
+        paths = [*self.minted, *(path for _, path in self.usage.parts)]
         words = {word for path in paths for word in path_words(path)}
         words |= {word for condition in conditions for word in condition.telltale_words()}
         return None if "" in words else searches_for(words)
