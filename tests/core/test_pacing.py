@@ -2,7 +2,9 @@ import asyncio
 import time
 from functools import partial
 
-from shadowlane.core.pacing import Lockstep, Rounds, next_pass
+import pytest
+
+from shadowlane.core.pacing import Lockstep, Rounds, next_pass, next_pass_regardless
 
 
 def steps(log, name, count, fault=None):
@@ -41,3 +43,19 @@ async def test_a_quiet_loop_holds_no_callback():
     ran = asyncio.Event()
     Rounds(most_passes=10**9).join(ran.set)
     await asyncio.wait_for(ran.wait(), 30)
+
+
+async def test_a_cancellation_that_is_put_off_comes_at_the_next_wait():
+    log = []
+
+    async def work():
+        await next_pass_regardless()
+        log.append("went on")
+        await asyncio.Event().wait()
+
+    task = asyncio.create_task(work())
+    await next_pass()
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert (log, task.cancelling()) == (["went on"], 1)

@@ -33,7 +33,7 @@ async def test_answers_that_come_together_each_reach_their_own_client_and_record
     assert {int(turn["user"]): turn["input_tokens"] for turn in turns} == {n: n for n in range(40)}
 
 
-async def test_a_turn_that_reached_the_agent_is_recorded_once_whenever_its_client_leaves(servers, shadowlane):
+async def test_a_turn_that_was_routed_is_recorded_once_whenever_its_client_leaves(servers, shadowlane):
     seen = []
     answer = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(usage(5)), usage(5))
     lane = await shadowlane(one_version(await servers.raw(wire.answering(answer, seen)), "openai-chat"))
@@ -48,6 +48,7 @@ async def test_a_turn_that_reached_the_agent_is_recorded_once_whenever_its_clien
     users = [turn["user"].encode() for turn in turns]
     assert len(set(users)) == len(users) and {body for _, _, body in seen} <= set(users)
     assert {turn["failure"] for turn in turns} == {"abandoned", None}
+    assert {turn["thread"] for turn in turns} == {pin["thread"] for pin in lane.select("SELECT * FROM pins")}
     assert {turn["input_tokens"] for turn in turns if not turn["failure"]} == {5}
     assert lane.select("SELECT sum(open_turns) AS n FROM progress") == [{"n": 0}]
 

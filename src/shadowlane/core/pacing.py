@@ -23,6 +23,18 @@ def next_pass() -> Generator[None, None, None]:
     yield
 
 
+@types.coroutine
+def next_pass_regardless() -> Generator[None, None, None]:
+    """Like `next_pass`, but a cancellation is put off until the task next waits."""
+    try:
+        yield
+    except asyncio.CancelledError:
+        task = asyncio.current_task()
+        assert task
+        task.uncancel()
+        task.cancel()
+
+
 class Rounds:
     """Runs callbacks together, once the event loop is quiet, or else after `most_passes` of it."""
 

@@ -14,7 +14,7 @@ from shadowlane.core.http.listener import read_request
 from shadowlane.core.http.message import origin
 from shadowlane.core.http.relay import add_forwarded_headers, relay, upstream_failure
 from shadowlane.core.http.reply import Refusal, Reply
-from shadowlane.core.pacing import next_pass
+from shadowlane.core.pacing import next_pass, next_pass_regardless
 from shadowlane.core.records import Pin, Turn
 from shadowlane.core.runs import NO_CALLS, ClosedRun, Run
 from shadowlane.core.runtime import Runtime
@@ -71,6 +71,7 @@ class Gateway:
             override = self._override(snapshot, arrival, token, now) if token is not None else None
             await next_pass()
             route = await self.router.route(snapshot, arrival, now, override, leased)
+            await next_pass_regardless()  # a turn that has been routed must be recorded
             exchange = LiveExchange(snapshot.config, self.router, arrival, route, now)
             if (response := await self._serve(exchange, Reply(incoming), context.trace_id)) is not None:
                 return response
