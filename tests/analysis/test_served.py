@@ -20,11 +20,11 @@ PLAN = {"window": "1s", "outcome_delay": "2s", "first_look": 0, "mde": 0.01, "lo
 # The same rows as the product's, by the rules in docs/methods.md. NULL for a cut-off takes them all.
 THREADS = """
 SELECT e.arm, e.unit, (
-    SELECT value FROM outcomes o WHERE o.subject = t.thread AND (:cutoff IS NULL OR o.at <= e.at + 3)
+    SELECT value FROM outcomes o WHERE o.subject = t.thread AND (?1 IS NULL OR o.at <= e.at + 3)
     ORDER BY seq DESC LIMIT 1
 ) AS value
 FROM exposures e JOIN turns t USING (experiment, unit)
-WHERE :cutoff IS NULL OR (e.at + 3 <= :cutoff AND t.thread_started_at <= e.at + 1 AND t.ended_at <= e.at + 3)
+WHERE ?1 IS NULL OR (e.at + 3 <= ?1 AND t.thread_started_at <= e.at + 1 AND t.ended_at <= e.at + 3)
 GROUP BY t.thread
 """
 

@@ -1,9 +1,10 @@
 import asyncio
-import time
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
+from shadowlane.core import pacing
 from shadowlane.core.pacing import Lockstep, Rounds, next_pass, next_pass_regardless
 
 
@@ -30,18 +31,20 @@ async def test_cancelled_work_is_not_begun_and_holds_up_no_other():
     assert log == ["b0", "c0"]
 
 
-async def test_a_busy_loop_gathers_callbacks_but_holds_none_for_ever():
-    rounds, log = Rounds(most_passes=10), []
-    for number in range(15):
-        rounds.join(partial(log.append, number))
-        time.sleep(0.001)  # the work of a busy pass
+@pytest.mark.parametrize(("pass_seconds", "held_passes"), [(0.0011, 7), (0.015, 0)])
+async def test_a_busy_loop_gathers_callbacks_for_a_bounded_time(monkeypatch, pass_seconds, held_passes):
+    rounds, log, passes = Rounds(), [], 0
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(perf_counter=lambda: passes * pass_seconds))
+    while not log:
+        rounds.join(partial(log.append, passes))
+        passes += 1
         await next_pass()
-        assert log == ([] if number < 10 else list(range(11)))
+    assert log == list(range(held_passes + 1))
 
 
 async def test_a_quiet_loop_holds_no_callback():
     ran = asyncio.Event()
-    Rounds(most_passes=10**9).join(ran.set)
+    Rounds(seconds=3600).join(ran.set)
     await asyncio.wait_for(ran.wait(), 30)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+from shadowlane.gateway.live_exchange import LiveExchange
 from tests.support import wire
 from tests.support.lane import until
 from tests.support.setups import one_version
@@ -51,6 +52,31 @@ async def test_a_turn_that_was_routed_is_recorded_once_whenever_its_client_leave
     assert {turn["thread"] for turn in turns} == {pin["thread"] for pin in lane.select("SELECT * FROM pins")}
     assert {turn["input_tokens"] for turn in turns if not turn["failure"]} == {5}
     assert lane.select("SELECT sum(open_turns) AS n FROM progress") == [{"n": 0}]
+
+
+async def test_a_client_that_leaves_just_after_the_end_has_abandoned_nothing(
+    servers, shadowlane, monkeypatch
+):
+    """A WebSocket, since nothing in its answer says that it is over."""
+
+    async def agent(reader, writer):
+        await wire.read_head(reader)
+        writer.write(b"HTTP/1.1 101 Switching Protocols\r\n" + upgrade)
+        writer.close()
+
+    def end_and_leave(exchange, error=None):
+        end(exchange, error)
+        if error is None:
+            asyncio.current_task().cancel()
+
+    upgrade, end = b"Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n", LiveExchange.end
+    monkeypatch.setattr(LiveExchange, "end", end_and_leave)
+    profile = {"requests": [{"route": "GET /talk", "kind": "turn"}]}
+    lane = await shadowlane(one_version(await servers.raw(agent), profile))
+    async with wire.connection(lane.url) as (_, writer):
+        writer.write(b"GET /talk HTTP/1.1\r\nHost: shop\r\n" + upgrade)
+        [turn] = await lane.rows("turns", 1)
+    assert (turn["status"], turn["failure"]) == (101, None)
 
 
 async def test_a_long_stream_is_read_whole_though_not_piece_by_piece(servers, shadowlane):

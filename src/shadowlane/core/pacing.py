@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 Steps = Generator[None, None, T]
 """Work that waits for nothing, with a `yield` between its steps."""
-_PASSES_IN_A_TURN = 24  # with some to spare, so that turns which have fallen out of step can catch up
+_ROUND_SECONDS = 0.008  # in which a few dozen turns that have fallen out of step can catch up
 _QUIET_PASSES, _QUIET_SECONDS = 3, 30e-6  # a pass this short held one turn's step, or none
 
 
@@ -36,24 +36,25 @@ def next_pass_regardless() -> Generator[None, None, None]:
 
 
 class Rounds:
-    """Runs callbacks together, once the event loop is quiet, or else after `most_passes` of it."""
+    """Runs callbacks together: once the event loop is quiet, or the first has waited for `seconds` and a pass."""
 
-    def __init__(self, most_passes: int = _PASSES_IN_A_TURN) -> None:
-        self._most_passes = most_passes
+    def __init__(self, seconds: float = _ROUND_SECONDS) -> None:
+        self._seconds = seconds
         self._loop = asyncio.get_running_loop()
         self._waiting: list[Callable[[], None]] = []
 
     def join(self, callback: Callable[[], None]) -> None:
         """`callback` must not raise."""
         if not self._waiting:
-            self._loop.call_soon(self._run_after, self._most_passes, _QUIET_PASSES, time.perf_counter())
+            now = time.perf_counter()
+            self._loop.call_soon(self._run_by, now + self._seconds, _QUIET_PASSES, now)
         self._waiting.append(callback)
 
-    def _run_after(self, passes: int, quiet_passes: int, last_pass_at: float) -> None:
+    def _run_by(self, due: float, quiet_passes: int, last_pass_at: float) -> None:
         now = time.perf_counter()
         quiet_passes = quiet_passes - 1 if now - last_pass_at < _QUIET_SECONDS else _QUIET_PASSES
-        if passes and quiet_passes:
-            self._loop.call_soon(self._run_after, passes - 1, quiet_passes, now)
+        if quiet_passes and now < due:
+            self._loop.call_soon(self._run_by, due, quiet_passes, now)
             return
         waiting, self._waiting = self._waiting, []
         for callback in waiting:

@@ -106,7 +106,7 @@ class Gateway:
             else:
                 await self._send(exchange, reply)
             exchange.end()
-            await next_pass()
+            await next_pass_regardless()  # a client that leaves now has abandoned nothing
         except (UpstreamError, TimeoutError) as error:
             exchange.end(error)
             if refusal := upstream_failure(error, reply, "agent"):

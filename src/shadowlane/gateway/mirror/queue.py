@@ -57,7 +57,7 @@ class Mirror:
         self._offered = 0
         """Requests in a lane, and those on their way in or out."""
         self._tasks = Tasks()
-        self._starts = Rounds(most_passes=0)
+        self._starts = Rounds(seconds=0)
         """Begun one by one, the copies' steps would alternate with those of their live turns."""
         self._tasks.every(lambda: 0.25, "ending shadows that missed a turn", self._threads.end_missed)
 
