@@ -124,6 +124,7 @@ def test_a_record_that_no_column_can_hold_costs_no_other(engine):
     assert stored(engine) == ((ids, 2) if engine.name == "postgresql" else ([*ids, "nul\0"], 1))
 
 
+@pytest.mark.stores("embedded")  # it locks SQLite's file
 async def test_a_killed_server_loses_no_record_and_counts_its_open_turns(servers, shadowlane):
     lane = await split(servers, shadowlane)
     await lane.begin("ab")
