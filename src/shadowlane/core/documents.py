@@ -115,23 +115,20 @@ def _below(node: Json, step: Step) -> list[Json]:
     return list(map(node.__getitem__, _keys(node, step))) or ([node] if kind == "optional" else [])
 
 
-_Route = list[tuple[str, bool, Step, str]]
-_routes: dict[str, _Route] = {}  # `cache` would take a fifth of a search
-
-
-def _new_route(path: str) -> _Route:
+@cache
+def _route(path: str) -> tuple[tuple[str, bool, Step, str], ...]:
     """For each step: its one key or "", whether that is optional, the step, and the path after it."""
-    route, rest = [], path
+    route = []
     for step in steps(path):
         key = step.keys[0] if step.kind in ("key", "optional") and len(step.keys) == 1 else ""
-        route.append((key, step.kind == "optional", step, rest := rest.partition(".")[2]))
-    return _routes.setdefault(path, route)
+        route.append((key, step.kind == "optional", step, path := path.partition(".")[2]))
+    return tuple(route)
 
 
 def find(document: Json, path: str) -> list[Json]:
     """Every value at `path` that is not null, in document order."""
     # Most paths lead to one value, and most end early. The first three branches follow those without lists.
-    for key, optional, step, rest in _routes.get(path) or _new_route(path):
+    for key, optional, step, rest in _route(path):
         if key and type(document) is dict:
             if key in document:
                 document = document[key]
@@ -153,7 +150,7 @@ def find(document: Json, path: str) -> list[Json]:
 
 def _walk(nodes: list[Json], path: str) -> list[Json]:
     """A step at a time for all of `nodes`, since a history has hundreds."""
-    for key, optional, step, _ in _routes.get(path) or _new_route(path):
+    for key, optional, step, _ in _route(path):
         if step.values:
             nodes = [node for node in nodes if _passes(node, step)]
         elif key and not (optional or key.isdecimal()):

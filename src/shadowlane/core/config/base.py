@@ -34,10 +34,9 @@ class HotModel:
 
     def __init_subclass__(cls) -> None:
         dataclass(cls, frozen=True, kw_only=True, config=_STRICT | ConfigDict(defer_build=False))
+        # A default that stays on the class keeps Python from its quick way to the field.
         for name in fields_of(cls).keys() & vars(cls).keys():
-            delattr(
-                cls, name
-            )  # a default that stays on the class keeps Python from its quick way to the field
+            delattr(cls, name)
 
     def with_changes(self, **changes: object) -> Self:
         """Does not check them."""

@@ -152,8 +152,6 @@ def _statement(kind: type[Record], rows: int, dialect: Dialect) -> str:
         if kind in _LATEST_STANDS
         else insert(dialect, table).on_conflict_do_nothing()
     ).values({name: bindparam(name) for name in names})
-    # A fault ends the transaction or savepoint anyway, so SQLite need not copy pages to undo the statement.
-    statement = statement.prefix_with("OR FAIL", dialect="sqlite")
     parts = _ONE_ROW.fullmatch(str(statement.inline().compile(dialect=dialect)))
     assert parts
     start, row, end = parts.groups()
