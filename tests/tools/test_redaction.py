@@ -89,18 +89,52 @@ PIECES = [
     *("(415) 555.1234", "ann@example.com", "://u:p@", "/v1:", "%3A", "%2F", "Bearer ", "ba\u017fic ", "eyJ"),
     *(".", "sk-", "AKIA", "GB82", "WEST", "-----BEGIN PRIVATE KEY-----", "k" * 16, "K" * 16, "é" * 16),
     *("\uff11\uff12\uff13", "\u0664\u0661", "12", "3456", " ", "-", "/", "a", "”", "\ud83d"),
+    *(
+        "GB82 WEST 1234 5698 7654 32",
+        "+1 (415) - 555 . 01 00",
+        "BASIC ",
+        "\u00b2",
+        "e\u0301",
+        "\x1c",
+        "@",
+        "\0",
+    ),
     *("token", "note", "=", ": ", '"', "'", "&"),
 ]
 
 
-def test_the_clues_never_pass_over_a_match():
+@pytest.mark.parametrize(("most_pieces", "prose"), [(7, []), (40, ["so it was ", "\n", " ", "r ", ". "] * 6)])
+def test_sieving_and_halving_never_pass_over_a_match(most_pieces, prose):
     rng, every_pattern, changed = random.Random(1), re.compile("|".join(PATTERNS)), 0
     for _ in range(4000):
-        text = "".join(rng.choices(PIECES, k=rng.randint(1, 7)))
+        text = "".join(rng.choices(PIECES + prose, k=rng.randint(1, most_pieces)))
         without_cards = CARD_LIKE.sub(lambda found: HIDDEN if is_card(found[0]) else found[0], text)
         assert without_sensitive(text) == every_pattern.sub(HIDDEN, without_cards), ascii(text)
         changed += without_sensitive(text) != text
     assert changed > 1000
+
+
+def test_the_sieve_knows_the_digits_of_every_script():
+    for digit in filter(str.isdecimal, map(chr, range(0x20000))):
+        assert without_sensitive(f"{digit * 3}-{digit * 2}-{digit * 4}") == HIDDEN, ascii(digit)
+
+
+@pytest.mark.parametrize(
+    "secret",
+    [
+        "4111 1111 1111 1111",
+        "+1 (415) 555. 0100",
+        "GB82 WEST 1234 5698 7654 32",
+        f"bearer {'a' * 16}",
+        f"BASIC {'a' * 16}",
+        "-----BEGIN PRIVATE KEY-----\nab cd\nef gh",
+    ],
+)
+def test_a_secret_in_the_middle_of_a_text_is_not_halved(secret):
+    for before in range(20, 80):
+        start, end = "x" * before + ", ", "-" * 3 + ", so it was" * 4
+        end = end if secret[0] == "-" else end[3:]
+        assert without_sensitive(start + secret + end) == start + HIDDEN + end
 
 
 def test_named_values_are_found_backwards_as_they_would_be_forwards():

@@ -41,18 +41,10 @@ class Unredactable(Exception):
     """Then nothing is stored, since that is better than the raw value."""
 
 
-def redacted(document: Json, rules: Redaction, max_text: int = MAX_TEXT) -> Json:
-    try:
-        return _Walk(_redactor(*rules.compiled), max_text + _OVERLAP).value(document)
-    except Exception as error:
-        log.error("redaction failed with %s, so nothing was stored", type(error).__name__)
-        raise Unredactable from None
-
-
 def redacted_json(document: Json, rules: Redaction) -> str | None:
     """None if redaction fails."""
     try:
-        return written(redacted(document, rules)).decode()
+        return written(redactor_of(rules).document(document)).decode()
     except Unredactable:
         return None
 
@@ -73,6 +65,14 @@ class Redactor:
         self.hides = remembered(lambda name: _is_sensitive(name) or name.lower() in fields)
         self.name = remembered(self.text)
         """Like `text`, for what comes with most requests, such as a key."""
+
+    def document(self, document: Json, max_text: int = MAX_TEXT) -> Json:
+        """Raises Unredactable."""
+        try:
+            return _Walk(self, max_text + _OVERLAP).value(document)
+        except Exception as error:
+            log.error("redaction failed with %s, so nothing was stored", type(error).__name__)
+            raise Unredactable from None
 
     def text(self, text: str, searched: int = MAX_TEXT + _OVERLAP) -> str:
         if (

@@ -1,12 +1,14 @@
 """Finds credentials and personal data in running text.
 
-A pattern takes tens of nanoseconds a character, and most prose could match none. So the text is first reduced
-to its shapes, in which a plain search tells which patterns are worth running.
+Each pattern takes Python tens of nanoseconds a character, and nearly all of a text matches none. So a sieve, which
+takes two for all of them together, first finds the few words that are worth it.
 """
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
-from string import ascii_letters, ascii_uppercase, digits
+
+from pydantic_core import SchemaValidator, core_schema
 
 HIDDEN = "[redacted]"
 # It starts with a plain digit, so that the search can skip to one.
@@ -24,56 +26,49 @@ _SOCIAL_SECURITY = r"\b\d{3}-\d{2}-\d{4}\b"
 _PHONE = r"(?<![\w+])\+\d(?:[ ().-]{0,2}\d){7,14}\b"
 _US_PHONE = r"(?<![\w-])\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}\b"
 _IBAN = r"\b[A-Z]{2}\d{2}(?: ?[A-Z0-9]{4}){3,7}(?: ?[A-Z0-9]{1,3})?\b"
-
-# What every match holds: in the text itself, in its shape of runs, or in its shape of digits.
-_WITH_AT = (_EMAIL, _LOGIN_IN_URL)
-_BY_RUNS = (
-    (_TOOL_KEY, ":" + "w" * 16, "/"),
-    (_ENCODED_TOOL_KEY, "%" + "w" * 18, "%3"),
-    (_AUTHORIZATION, " " + "w" * 16, ""),
-    (_JWT, "", "eyJ"),
-    (_API_KEY, "w" * 19, ""),
-    (_AWS_KEY, "", "AKIA"),
+PATTERNS = (
+    *(_EMAIL, _LOGIN_IN_URL, _PRIVATE_KEY, _TOOL_KEY, _ENCODED_TOOL_KEY, _AUTHORIZATION, _JWT, _API_KEY),
+    *(_AWS_KEY, _SOCIAL_SECURITY, _PHONE, _US_PHONE, _IBAN),
 )
-_SHORTEST_RUN = "w" * 14
-_BY_DIGITS = ((_SOCIAL_SECURITY, "0-00-0000"), (_PHONE, "+0"), (_US_PHONE, "000-0000"), (_IBAN, "AA00"))
-PATTERNS = (*_WITH_AT, _PRIVATE_KEY, *(clued[0] for clued in (*_BY_RUNS, *_BY_DIGITS)))
-_ASCII = bytes(range(128))
-_DIGIT = re.compile(r"\d")
+# No match but a private key's goes across it: the others hold a space only in a number, or after "bearer" or "basic".
+_GAP = re.compile(r"\n| (?<![\dA-Z ().rc-] )")
+_WORTH_HALVING = 48
 
 
-def _shape(*classes: tuple[bytes, bytes]) -> bytes:
-    return bytes.maketrans(
-        b"".join(members for members, _ in classes),
-        b"".join(mark * len(members) for members, mark in classes),
-    )
+def _sieve(*patterns: str) -> Callable[[bytes], bool]:
+    """True if one of them matches, and seldom otherwise. Pydantic's engine is an automaton, and can't look around."""
+    loose = re.sub(r"\(\?<?![^)]*\)|\\b|(?<=,)\d+(?=})", "", "|".join(patterns))
+    loose = re.sub(r"\(\?<?=", "(?:", loose).replace(r"\w", "[[:word:][:^ascii:]]")
+    return SchemaValidator(core_schema.str_schema(pattern=loose, regex_engine="rust-regex")).isinstance_python
 
 
-_RUNS = _shape(((ascii_letters + digits + "_.~+/=-").encode() + bytes(range(128, 256)), b"w"))
-_DIGITS = _shape((digits.encode(), b"0"), (ascii_uppercase.encode(), b"A"), (b" .", b"-"))
+# They are given bytes, since they would find nothing in a text with half an emoji.
+_may_hold_any = _sieve(*PATTERNS, CARD_LIKE.pattern)
+_SIEVES = {pattern: _sieve(pattern) for pattern in PATTERNS}
 
 
 def without_sensitive(text: str) -> str:
-    possible, may_hold_card = _possible(text)
-    if may_hold_card:
-        text = CARD_LIKE.sub(lambda match: HIDDEN if is_card(match[0]) else match[0], text)
+    return _narrowed(text) if _may_hold_any(text.encode("utf-8", "replace")) else text
+
+
+def _narrowed(text: str, forks: int = 3) -> str:
+    """Halves the text, until both halves have been suspect `forks` times: then there is little left to spare."""
+    can_halve = forks and len(text) > _WORTH_HALVING and "-----BEGIN" not in text
+    if not (can_halve and (gap := _GAP.search(text, len(text) // 2))):
+        return _replaced(text)
+    first, second = text[: gap.start()], text[gap.start() :]
+    if not _may_hold_any(first.encode("utf-8", "replace")):
+        return first + _narrowed(second, forks)
+    if not _may_hold_any(second.encode("utf-8", "replace")):
+        return _narrowed(first, forks) + second
+    return _narrowed(first, forks - 1) + _narrowed(second, forks - 1)
+
+
+def _replaced(text: str) -> str:
+    text = CARD_LIKE.sub(lambda match: HIDDEN if is_card(match[0]) else match[0], text)
+    data = text.encode("utf-8", "replace")
+    possible = tuple([pattern for pattern, may_hold in _SIEVES.items() if may_hold(data)])
     return _any_of(possible).sub(HIDDEN, text) if possible else text
-
-
-def _possible(text: str) -> tuple[tuple[str, ...], bool]:
-    """The patterns that could match, and whether a card number could."""
-    data = bytearray(text, "utf-8", "surrogatepass")  # which translates faster than bytes
-    if not text.isascii() and _DIGIT.search(data.translate(None, _ASCII).decode("utf-8", "surrogatepass")):
-        return PATTERNS, True  # the shapes don't know the digits of other scripts
-    found: tuple[str, ...] = _WITH_AT if "@" in text else ()
-    if "-" in text and "-----BEGIN" in text:
-        found += (_PRIVATE_KEY,)
-    if _SHORTEST_RUN in (runs := data.translate(_RUNS).decode("latin-1")):
-        found += tuple([pattern for pattern, run, word in _BY_RUNS if run in runs and word in text])
-    if "0" not in (numbers := data.translate(_DIGITS).decode("latin-1")):
-        return found, False
-    found += tuple([pattern for pattern, clue in _BY_DIGITS if clue in numbers])
-    return found, _US_PHONE in found or "0" * 13 in numbers  # a card in groups has a phone's clue
 
 
 @lru_cache(maxsize=256)

@@ -13,7 +13,7 @@ from shadowlane.core.config.agents import Redaction
 from shadowlane.core.documents import Json
 from shadowlane.core.http.message import Request, media_type
 from shadowlane.core.pacing import Steps, at_once
-from shadowlane.core.redaction import MAX_ITEMS, MAX_TEXT, Unredactable, redacted
+from shadowlane.core.redaction import MAX_ITEMS, MAX_TEXT, Redactor, Unredactable, redactor_of
 from shadowlane.core.tools.calls import Entry
 from shadowlane.gateway.mirror.effects import Difference
 from shadowlane.gateway.mirror.shortening import shortened
@@ -29,16 +29,16 @@ Sides = dict[str, tuple[str | None, list[Entry]]]
 
 def described(differences: list[Difference], rules: Redaction) -> list[dict[str, Json]]:
     """The first few, or none if a redaction fails. The pair's counts still hold them all."""
-    room = _share_of_room(len(differences))
+    redactor, room = redactor_of(rules), _share_of_room(len(differences))
     try:
         return [
             {
                 "kind": found.kind,
                 "server": found.server,
-                "tool": _redacted(found.tool, rules),
-                "fields": _redacted(found.fields, rules),
-                "live": found.live and _redacted(found.live.arguments, rules, room),
-                "shadow": found.shadow and _redacted(found.shadow.arguments, rules, room),
+                "tool": _redacted(found.tool, redactor),
+                "fields": _redacted(found.fields, redactor),
+                "live": found.live and _redacted(found.live.arguments, redactor, room),
+                "shadow": found.shadow and _redacted(found.shadow.arguments, redactor, room),
             }
             for found in differences[:MAX_ITEMS]
         ]
@@ -48,20 +48,21 @@ def described(differences: list[Difference], rules: Redaction) -> list[dict[str,
 
 def bodies(request: Request, sides: Sides, rules: Redaction, room: int = ROOM) -> Json:
     """`room` is for each part. None if a redaction fails."""
-    return at_once(redacting(request, sides, rules, room))
+    return at_once(redacting(request, sides, redactor_of(rules), room))
 
 
-def redacting(request: Request, sides: Sides, rules: Redaction, room: int) -> Steps[Json]:
+def redacting(request: Request, sides: Sides, redactor: Redactor, room: int) -> Steps[Json]:
     fits = len(request.body) <= room and "content-encoding" not in request.headers
     try:
-        kept = {"request": _redacted(_asked(request), rules, room, fits)}
+        kept = {"request": _redacted(_asked(request), redactor, room, fits)}
         for side, (text, entries) in sides.items():
             yield
             kept[side] = {
-                "text": text and _text(text, rules, room),
+                "text": text and _text(text, redactor, room),
                 "calls": entries
                 and [
-                    _call(entry, rules, _share_of_room(len(entries), room)) for entry in entries[:MAX_ITEMS]
+                    _call(entry, redactor, _share_of_room(len(entries), room))
+                    for entry in entries[:MAX_ITEMS]
                 ],
                 "calls_cut": len(entries[MAX_ITEMS:]),
             }
@@ -84,12 +85,12 @@ def outline(entry: Entry) -> dict[str, Json]:
     }
 
 
-def _call(entry: Entry, rules: Redaction, room: int) -> Json:
+def _call(entry: Entry, redactor: Redactor, room: int) -> Json:
     return outline(entry) | {
-        "tool": _redacted(entry.call.tool, rules),
-        "arguments": _redacted(entry.call.arguments, rules, room),
+        "tool": _redacted(entry.call.tool, redactor),
+        "arguments": _redacted(entry.call.arguments, redactor, room),
         "status": entry.result and entry.result.status,
-        "result": entry.result and _redacted(_content(entry.result.body), rules, room),
+        "result": entry.result and _redacted(_content(entry.result.body), redactor, room),
     }
 
 
@@ -106,11 +107,11 @@ def _asked(request: Request) -> Json:
     return f"[{len(request.body)} bytes of {kind or 'data'}]"
 
 
-def _text(text: str, rules: Redaction, room: int) -> Json:
+def _text(text: str, redactor: Redactor, room: int) -> Json:
     """Where a profile names no text, it is a stream's events end to end. Fields are only found in each alone."""
     if text[0] != "{":
-        return _redacted(text, rules, room, len(text) <= room)
-    return "\n".join(_redacted(piece, rules, room) for piece in _pieces(text))
+        return _redacted(text, redactor, room, len(text) <= room)
+    return "\n".join(_redacted(piece, redactor, room) for piece in _pieces(text))
 
 
 def _pieces(text: str) -> list[str]:
@@ -132,9 +133,9 @@ def _share_of_room(parts: int, room: int = ROOM) -> int:
     return max(room // max(parts, 1), _LEAST_ROOM)
 
 
-def _redacted(value: Json, rules: Redaction, room: int = ROOM, fits: bool = False) -> Json:
+def _redacted(value: Json, redactor: Redactor, room: int = ROOM, fits: bool = False) -> Json:
     """`fits` says that it needs no measuring."""
     try:
-        return redacted(value if fits else shortened(value, room), rules, room if room > ROOM else MAX_TEXT)
+        return redactor.document(value if fits else shortened(value, room), room if room > ROOM else MAX_TEXT)
     except RecursionError:
         raise Unredactable from None

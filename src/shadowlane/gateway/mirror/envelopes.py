@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode
 from shadowlane.core import documents
 from shadowlane.core.documents import Json
 from shadowlane.core.names import remembered
-from shadowlane.core.redaction import MAX_ITEMS, Redactor, redacted_json, redactor_of
+from shadowlane.core.redaction import MAX_ITEMS, Redactor, redacted_json
 from shadowlane.gateway import locators
 from shadowlane.gateway.answers import AnswerReader
 from shadowlane.gateway.arrivals import Arrival
@@ -20,10 +20,10 @@ _PROTOCOL_HEADERS = (
 )
 
 
-def envelope(arrival: Arrival, answer: AnswerReader | None, named: bool) -> Json:
+def envelope(arrival: Arrival, answer: AnswerReader | None, named: bool, redactor: Redactor) -> Json:
     """Redacted. `named` says that the thread has an id, which a replay can replace with its own."""
     request, agent = arrival.request, arrival.agent
-    redactor, headers, minted = redactor_of(agent.redact), {}, {}
+    headers, minted = {}, {}
     for name in _PROTOCOL_HEADERS:
         if name in request.headers:
             headers[name] = redactor.name(request.headers.getall(name)[-1])

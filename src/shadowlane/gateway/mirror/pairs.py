@@ -12,6 +12,7 @@ from shadowlane.core import documents
 from shadowlane.core.config.agents import Agent
 from shadowlane.core.pacing import Steps
 from shadowlane.core.records import Pair, PairStatus, Turn
+from shadowlane.core.redaction import redactor_of
 from shadowlane.core.runs import ClosedRun
 from shadowlane.core.telemetry.spans import Span
 from shadowlane.core.tools.calls import UNDECLARED, Entry, tool_call
@@ -133,10 +134,11 @@ def paired(
 
 def keeping_bodies(live: LiveTwin, sides: Sides, room: int = bodies.ROOM) -> Steps[documents.Json]:
     """With the envelope, so that the turn can become a case."""
-    kept = yield from bodies.redacting(live.arrival.request, sides, live.arrival.agent.redact, room)
+    redactor = redactor_of(live.arrival.agent.redact)
+    kept = yield from bodies.redacting(live.arrival.request, sides, redactor, room)
     yield
     if kept:
-        kept["envelope"] = envelope(live.arrival, live.answer, live.route.named)
+        kept["envelope"] = envelope(live.arrival, live.answer, live.route.named, redactor)
     return kept
 
 
