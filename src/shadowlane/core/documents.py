@@ -21,6 +21,7 @@ import msgspec
 Json = Any
 _decode = msgspec.json.Decoder().decode
 _dump = json.JSONEncoder(separators=(",", ":")).encode
+_NO_KEY = object()
 _TEST = re.compile(r"([^!=]+)(!?=)(.+)")
 
 
@@ -116,28 +117,28 @@ def _below(node: Json, step: Step) -> list[Json]:
 
 
 @cache
-def _route(path: str) -> tuple[tuple[str, bool, Step, str], ...]:
-    """For each step: its one key or "", whether that is optional, the step, and the path after it."""
+def _route(path: str) -> tuple[tuple[object, bool, Step, str], ...]:
+    """For each step: its one key, whether only an object with that key passes, the step, and the path after it."""
     route = []
     for step in steps(path):
-        key = step.keys[0] if step.kind in ("key", "optional") and len(step.keys) == 1 else ""
-        route.append((key, step.kind == "optional", step, path := path.partition(".")[2]))
+        key = step.keys[0] if step.kind in ("key", "optional") and len(step.keys) == 1 else _NO_KEY
+        is_field = key is not _NO_KEY and step.kind == "key" and not step.keys[0].isdecimal()
+        route.append((key, is_field, step, path := path.partition(".")[2]))
     return tuple(route)
 
 
 def find(document: Json, path: str) -> list[Json]:
     """Every value at `path` that is not null, in document order."""
-    # Most paths lead to one value, and most end early. The first three branches follow those without lists.
-    for key, optional, step, rest in _route(path):
-        if key and type(document) is dict:
-            if key in document:
-                document = document[key]
-            elif not optional:
-                return []
+    # Most paths lead to one value, and most end early. The first four branches follow those without lists.
+    for key, is_field, step, rest in _route(path):
+        if isinstance(document, dict) and key in document:
+            document = document[key]
+        elif is_field:
+            return []
         elif key == "0" and type(document) is list and document:
             document = document[0]
-        elif key and not (optional or key.isdecimal() or isinstance(document, dict)):
-            return []
+        elif key is not _NO_KEY and step.kind == "optional" and type(document) is dict:
+            continue
         elif step.values:
             if not _passes(document, step):
                 return []
@@ -150,10 +151,10 @@ def find(document: Json, path: str) -> list[Json]:
 
 def _walk(nodes: list[Json], path: str) -> list[Json]:
     """A step at a time for all of `nodes`, since a history has hundreds."""
-    for key, optional, step, _ in _route(path):
+    for key, is_field, step, _ in _route(path):
         if step.values:
             nodes = [node for node in nodes if _passes(node, step)]
-        elif key and not (optional or key.isdecimal()):
+        elif is_field:
             nodes = [node[key] for node in nodes if isinstance(node, dict) and key in node]
         else:
             nodes = [below for node in nodes for below in _below(node, step)]

@@ -29,8 +29,8 @@ class AnswerReader:
         """With `keep_content`, every event is parsed for text and tool calls; otherwise only the few that matter."""
         self.status = status
         self.size = 0
-        self.document: documents.Json = None
-        """The body, if it is no stream."""
+        self.body = b""
+        """Decoded; empty for a stream."""
         self.reached_end = False
         """It held one of the profile's `ends`."""
         self.is_complete = False
@@ -90,7 +90,7 @@ class AnswerReader:
             if self._events.is_stream:
                 self._read(document, event)
             else:
-                self.document = document
+                self.body = event.data
                 # A list is the events of a stream, sent all at once.
                 for item in document if isinstance(document, list) else (document,):
                     self._read(item, event)

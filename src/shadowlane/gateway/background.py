@@ -39,11 +39,13 @@ class BackgroundRun:
     def of(cls, exchange: Exchange, rule: RequestRule) -> "BackgroundRun | None":
         """The run that the exchange's answer left going, if any."""
         poll, answer = rule.poll, exchange.answer
-        if poll is None or answer is None or exchange.failure or answer.reached_end or not answer.document:
+        if poll is None or answer is None or exchange.failure or answer.reached_end:
+            return None
+        if not (document := documents.parse(answer.body)):
             return None
         ids = {}
         for path in poll.paths:
-            if (found := clean_id(documents.first(answer.document, path))) is None:
+            if (found := clean_id(documents.first(document, path))) is None:
                 return None
             ids[path] = found
         return cls(exchange, poll, ids)
