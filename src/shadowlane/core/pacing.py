@@ -8,7 +8,8 @@ import asyncio
 import time
 import types
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar
+from itertools import zip_longest
+from typing import TypeVar
 
 T = TypeVar("T")
 Steps = Generator[None, None, T]
@@ -78,25 +79,23 @@ class Lockstep:
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._waiting: list[tuple[Steps[Any], asyncio.Future[Any]]] = []
+        self._waiting: list[Steps[None]] = []
 
     def run(self, steps: Steps[T]) -> "asyncio.Future[T]":
         if not self._waiting:
             self._loop.call_soon(self._run_all)
-        self._waiting.append((steps, outcome := self._loop.create_future()))
+        self._waiting.append(_settling(outcome := self._loop.create_future(), steps))
         return outcome
 
     def _run_all(self) -> None:
-        running, self._waiting = [work for work in self._waiting if not work[1].cancelled()], []
-        while running:
-            unfinished = []
-            for work in running:
-                try:
-                    next(work[0])
-                except StopIteration as end:
-                    work[1].set_result(end.value)
-                except Exception as error:
-                    work[1].set_exception(error)
-                else:
-                    unfinished.append(work)
-            running = unfinished
+        running, self._waiting = self._waiting, []
+        for _ in zip_longest(*running):
+            pass
+
+
+def _settling(outcome: "asyncio.Future[T]", steps: Steps[T]) -> Steps[None]:
+    if not outcome.cancelled():
+        try:
+            outcome.set_result((yield from steps))
+        except Exception as error:
+            outcome.set_exception(error)
