@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from sqlalchemy import Engine
 
+from shadowlane.core.courtesy import Courtesy
 from shadowlane.core.spool import Spool, batches_in
 from shadowlane.core.sql import progress
 from shadowlane.core.sql.batches import store_batches
@@ -61,9 +62,9 @@ class FileSpool(Spool):
 
     async def _flush(self) -> None:
         self._close_segment()
-        latest = self._unwritten
+        latest, courtesy = self._unwritten, Courtesy()
         for path in list(self._closed):
-            self._waiting_bytes -= await self._database.run(_store_segment, path)
+            self._waiting_bytes -= await self._database.run(_store_segment, path, courtesy)
             self._closed.remove(path)
         if latest:  # its number tells SQL how many records went missing before it
             await self._database.run(store_batches, batches_in(latest))
@@ -76,8 +77,9 @@ class FileSpool(Spool):
             self._open = None
 
 
-def _store_segment(engine: Engine, path: Path) -> int:
+def _store_segment(engine: Engine, path: Path, courtesy: Courtesy) -> int:
     content = path.read_bytes()
-    store_batches(engine, batches_in(content))
+    store_batches(engine, batches_in(content, courtesy), courtesy)
+    courtesy.give_way()
     path.unlink()
     return len(content)

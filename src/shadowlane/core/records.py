@@ -202,7 +202,7 @@ class Catalog(Record, frozen=True):
 AnyRecord = Pin | Exposure | Turn | LiveCall | Pair | Transcript | Count | Catalog
 
 
-class Batch(Struct, array_like=True, frozen=True):
+class Batch(Struct, array_like=True, frozen=True, gc=False):
     """What one process hands over at a time. The numbers let SQL skip a repeat, and count what never came."""
 
     source: str

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import msgspec
 
+from shadowlane.core.courtesy import NO_COURTESY, Courtesy
 from shadowlane.core.ids import new_id
 from shadowlane.core.pacing import next_pass
 from shadowlane.core.records import AnyRecord, Batch, Count
@@ -19,10 +20,10 @@ _UNENCODABLE = (ValueError, OverflowError)  # text that is not Unicode, or a num
 decoder = msgspec.msgpack.Decoder(Batch)
 
 
-def batches_in(content: bytes) -> list[Batch]:
+def batches_in(content: bytes, courtesy: Courtesy = NO_COURTESY) -> list[Batch]:
     """Leaves out a batch that was cut short or can't be read. The gap in the numbers counts it as lost."""
     batches = []
-    for packed in content.split(BATCH_END):
+    for packed in courtesy.between(content.split(BATCH_END)):
         try:
             batches.append(decoder.decode(packed))
         except ValueError:

@@ -5,7 +5,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import chain, count
 from operator import attrgetter
 
@@ -13,6 +13,7 @@ from msgspec.structs import astuple
 from sqlalchemy import Column, Connection, Dialect, Engine, MetaData, Table, bindparam
 from sqlalchemy.exc import DBAPIError
 
+from shadowlane.core.courtesy import NO_COURTESY, Courtesy
 from shadowlane.core.ids import new_id, session_key
 from shadowlane.core.records import (
     Batch,
@@ -43,6 +44,7 @@ TABLES: dict[type[Record], Table] = {
 _LATEST_STANDS = (Pin, LiveCall, Catalog, Count)
 # Many rows a statement, since SQLite's driver takes the GIL back for each one and would starve behind a busy loop.
 _STATEMENT_ROWS = (256, 128, 64, 32, 16, 8, 4, 2, 1)
+_ROW_SECONDS = 6e-6  # about what one takes to store
 _ONE_ROW = re.compile(r"(.* VALUES )(.*?)( ON CONFLICT .*)", re.DOTALL)
 _BAD_VALUE = ("22", "54")  # SQLSTATE classes
 _SESSION = session_key("")
@@ -61,18 +63,22 @@ def is_guess(record: object) -> bool:
     return isinstance(record, Pin) and record.routing == "degraded" and not is_session(record.key)
 
 
-def store_batches(engine: Engine, batches: Sequence[Batch]) -> None:
+def store_batches(engine: Engine, batches: Sequence[Batch], courtesy: Courtesy = NO_COURTESY) -> None:
     """Each source's batches must come in order. Those that are missing between two are counted as lost."""
     try:
-        _store_new(engine, batches, store_records)
+        _store_new(engine, batches, partial(store_records, courtesy=courtesy), courtesy)
     except Exception as error:
         if not _is_bad_value(error):
             raise
-        _store_new(engine, batches, _store_what_fits)  # not at once, since a savepoint copies every page
+        # Not at once, since a savepoint copies every page.
+        _store_new(engine, batches, _store_what_fits, courtesy)
 
 
 def _store_new(
-    engine: Engine, batches: Sequence[Batch], store: Callable[[Connection, Sequence[Record]], None]
+    engine: Engine,
+    batches: Sequence[Batch],
+    store: Callable[[Connection, Sequence[Record]], None],
+    courtesy: Courtesy,
 ) -> None:
     gaps = []
     with writing(engine, is_small=True) as connection:
@@ -80,7 +86,7 @@ def _store_new(
         marks = {source: (row.batch, row.records, row.stored_through) for source, row in reached.items()}
         records: list[Record] = []
         latest: dict[str, Batch] = {}
-        for batch in batches:
+        for batch in courtesy.between(batches):
             number, made, through = marks.get(batch.source, (0, 0, 0.0))
             if batch.number > number:
                 if missing := batch.records_before - made:
@@ -90,7 +96,9 @@ def _store_new(
                 marks[batch.source] = batch.number, batch.records_before + len(batch.records), batch.through
                 latest[batch.source] = batch
         store(connection, records)
+        courtesy.give_way()
         progress.write(connection, {source: progress.after(batch) for source, batch in latest.items()})
+    courtesy.give_way()
     for missing in gaps:  # only now, since the transaction may have had to be repeated
         _log_loss(missing)
 
@@ -125,21 +133,26 @@ def _is_bad_value(error: Exception) -> bool:
     return isinstance(error, OverflowError | UnicodeError)
 
 
-def store_records(connection: Connection, records: Iterable[Record]) -> None:
+def store_records(
+    connection: Connection, records: Iterable[Record], courtesy: Courtesy = NO_COURTESY
+) -> None:
     by_type: defaultdict[type[Record], list[Record]] = defaultdict(list)
     for record in records:
         by_type[type(record)].append(record)
     for kind, batch in by_type.items():
         if kind in _LATEST_STANDS:
             key = attrgetter(*TABLES[kind].primary_key.columns.keys())
-            batch.sort(key=is_guess, reverse=True)
+            if kind is Pin:
+                batch.sort(key=is_guess, reverse=True)
             batch = list({key(record): record for record in batch}.values())
         done = 0
-        for rows in _STATEMENT_ROWS:
-            while len(batch) - done >= rows:
-                values = tuple(chain.from_iterable(map(astuple, batch[done : done + rows])))
-                connection.exec_driver_sql(_statement(kind, rows, connection.dialect), values)
-                done += rows
+        while done < len(batch):
+            courtesy.give_way()
+            most = min(len(batch) - done, courtesy.stretch / _ROW_SECONDS)
+            rows = next(rows for rows in _STATEMENT_ROWS if rows <= most)
+            values = tuple(chain.from_iterable(map(astuple, batch[done : done + rows])))
+            connection.exec_driver_sql(_statement(kind, rows, connection.dialect), values)
+            done += rows
 
 
 @cache
