@@ -147,20 +147,24 @@ def test_named_values_are_found_backwards_as_they_would_be_forwards():
     assert found > 200
 
 
-def test_a_text_that_passes_as_harmless_matches_no_rule():
-    rules = re.compile("|".join([*PATTERNS, CARD_LIKE.pattern, redaction._NAMED_VALUE.pattern]))
-    secrets = ["123-45-6789", "415 555.1234", "4" * 13, f"sk_{'a' * 16}", "+49301234", "a@b.c", "pin=abcd"]
-    rng, harmless = random.Random(1), 0
-    for _ in range(4000):
-        letters = list(rng.choice([*secrets, "eyJaaaaaaaa.b.", "GB82WESTWESTWEST"]))
-        for _ in range(rng.randint(0, 3)):
-            letters[rng.randrange(len(letters))] = rng.choice(["", *"a7 ./*_-"])
-        if len(text := "".join(letters)) <= redaction._HARMLESS_LENGTH and redaction._HARMLESS.fullmatch(
-            text
-        ):
-            assert not rules.search(text), text
-            harmless += 1
-    assert harmless > 200
+def test_a_text_that_passes_as_plain_matches_no_rule():
+    rules = re.compile(
+        "|".join([*PATTERNS, CARD_LIKE.pattern, redaction._NAMED_VALUE.pattern, r"^[ \n]*[\[{]"])
+    )
+    rng, is_plain, plain = random.Random(1), redaction.redactor_of(Redaction()).is_plain, 0
+    for _ in range(8000):
+        if is_plain(text := "".join(rng.choices([*PIECES, "{", "[", "\n"], k=rng.randint(1, 5)))):
+            assert not rules.search(text), ascii(text)
+            plain += 1
+    assert plain > 2000
+
+
+def test_a_users_pattern_applies_to_a_plain_word():
+    assert redacted(["Zed"], patterns=["Zed"]) == [HIDDEN]
+
+
+def test_lists_within_lists_are_bounded_too():
+    assert len(redacted_json([[[0] * 50] * 50] * 50, Redaction())) < 20_000
 
 
 def test_one_agents_rules_are_not_remembered_for_another():

@@ -1,10 +1,9 @@
 """Makes a document fit to store: personal data and credentials out, and its size bounded."""
 
-import json
 import logging
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 
@@ -14,7 +13,7 @@ from shadowlane.core.config.agents import Redaction
 from shadowlane.core.config.base import CREDENTIAL_NAME
 from shadowlane.core.documents import Json, parse, written
 from shadowlane.core.names import remembered
-from shadowlane.core.sensitive_text import HIDDEN, is_card, without_sensitive
+from shadowlane.core.sensitive_text import CARD_LIKE, HIDDEN, PATTERNS, is_card, sieve, without_sensitive
 
 log = logging.getLogger(__name__)
 MAX_TEXT = 4000
@@ -31,10 +30,8 @@ _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[.\[\] ]")
 _NAMED_VALUE = re.compile(r"""(?<![\w-])([\w-]{3,40})(?:=["']?|["']: ?["']|: )(?=([^\s"'&,;]{4,500}))""")
 _NAME_BACKWARDS = re.compile(r""":["']?[\w-]{3,40}""")
 _SMALLEST_CARD = 10**12
-# No built-in rule can match it: a key is longer, a phone number has eight digits, and the rest need other signs.
-_HARMLESS_LENGTH = 18
-_HARMLESS = re.compile(r"[a-z_ ./*-]*+(?:[0-9][a-z_ ./*-]*+){0,7}+")
-_dump = json.JSONEncoder(ensure_ascii=False).encode
+_may_need_work = sieve(*PATTERNS, CARD_LIKE.pattern, _NAMED_VALUE.pattern, r"^\s*[\[{]")
+_LONGEST_HARMLESS_WORD = 19  # an AWS key can be 20 letters
 
 
 class Unredactable(Exception):
@@ -74,13 +71,14 @@ class Redactor:
             log.error("redaction failed with %s, so nothing was stored", type(error).__name__)
             raise Unredactable from None
 
+    def is_plain(self, text: str) -> bool:
+        """No rule can match it, and it holds no JSON. That is so for most, and quick to tell."""
+        return not self._patterns and (
+            (len(text) <= _LONGEST_HARMLESS_WORD and text.isalpha())
+            or not _may_need_work(text.encode("utf-8", "replace"))
+        )
+
     def text(self, text: str, searched: int = MAX_TEXT + _OVERLAP) -> str:
-        if (
-            len(text) <= _HARMLESS_LENGTH
-            and not self._patterns
-            and (text.isalpha() or _HARMLESS.fullmatch(text))
-        ):
-            return text
         head = without_sensitive(text[:searched])
         for pattern in self._patterns:
             head = pattern.sub(HIDDEN, head)
@@ -99,31 +97,35 @@ class _Walk(Struct, gc=False):
     _room: int = MAX_VALUES
 
     def value(self, value: Json) -> Json:
-        self._room -= 1
-        if self._room < 0:
-            return "[cut]"
         if isinstance(value, str):
+            if len(value) <= self._searched and self._redactor.is_plain(value):
+                return value
             if value.lstrip()[:1] in ("{", "[") and isinstance(inner := parse(value), dict | list):
-                return _dump(self.value(inner))  # arguments often travel as text
+                return written(self.value(inner)).decode()  # arguments often travel as text
             return self._redactor.text(value, self._searched)
         if isinstance(value, dict):
-            return self._fields(value)
+            return self._fields(value) if self._room > 0 else "[cut]"
         if isinstance(value, (list, tuple)):
-            kept = [self.value(item) for item in value[-MAX_ITEMS:]]  # a history ends with what matters
-            return (
-                kept if len(value) <= MAX_ITEMS else [f"[{len(value) - MAX_ITEMS} earlier items cut]", *kept]
-            )
+            return self._items(value) if self._room > 0 else "[cut]"
         if isinstance(value, int):
             return HIDDEN if abs(value) >= _SMALLEST_CARD and is_card(str(value)) else value
         return value if value is None or math.isfinite(value) else str(value)
 
     def _fields(self, fields: dict[str, Json]) -> dict[str, Json]:
-        hides, redacted_name, kept = self._redactor.hides, self._redactor.name, {}
+        room, redactor, kept = self._room, self._redactor, {}
+        hides, redacted_name, self._room = redactor.hides, redactor.name, room - len(fields)
         # As in a list of headers.
         labelled = "name" in fields and isinstance(fields["name"], str) and hides(fields["name"])
-        for key in fields if len(fields) <= self._room else islice(fields, self._room):
+        for key in fields if len(fields) <= room else islice(fields, room):
             hidden = hides(key) or (labelled and key == "value")
             kept[redacted_name(key)] = HIDDEN if hidden else self.value(fields[key])
+        return kept
+
+    def _items(self, items: Sequence[Json]) -> list[Json]:
+        kept = [f"[{len(items) - MAX_ITEMS} earlier items cut]"] if len(items) > MAX_ITEMS else []
+        self._room -= len(latest := items[-MAX_ITEMS:])  # a history ends with what matters
+        for item in latest:
+            kept.append(self.value(item))
         return kept
 
 

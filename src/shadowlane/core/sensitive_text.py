@@ -35,7 +35,7 @@ _GAP = re.compile(r"\n| (?<![\dA-Z ().rc-] )")
 _WORTH_HALVING = 48
 
 
-def _sieve(*patterns: str) -> Callable[[bytes], bool]:
+def sieve(*patterns: str) -> Callable[[bytes], bool]:
     """True if one of them matches, and seldom otherwise. Pydantic's engine is an automaton, and can't look around."""
     loose = re.sub(r"\(\?<?![^)]*\)|\\b|(?<=,)\d+(?=})", "", "|".join(patterns))
     loose = re.sub(r"\(\?<?=", "(?:", loose).replace(r"\w", "[[:word:][:^ascii:]]")
@@ -43,8 +43,8 @@ def _sieve(*patterns: str) -> Callable[[bytes], bool]:
 
 
 # They are given bytes, since they would find nothing in a text with half an emoji.
-_may_hold_any = _sieve(*PATTERNS, CARD_LIKE.pattern)
-_SIEVES = {pattern: _sieve(pattern) for pattern in PATTERNS}
+_may_hold_any = sieve(*PATTERNS, CARD_LIKE.pattern)
+_SIEVES = {pattern: sieve(pattern) for pattern in PATTERNS}
 
 
 def without_sensitive(text: str) -> str:

@@ -38,7 +38,9 @@ def _latest(items: list[Json], room: int) -> tuple[list[Json], int]:
     used = 0
     most = len(items) if len(items) <= MAX_ITEMS else MAX_ITEMS - 1  # the note of the cut is an item too
     while len(kept) < most and (used < room or not kept):
-        item, size = _shortened(items[-1 - len(kept)], room - used)
+        item = items[-1 - len(kept)]
+        if (size := _size(item, room - used)) > room - used:
+            item, size = _shortened(item, room - used)
         kept.append(item)
         used += size
     if len(kept) < len(items):
@@ -55,7 +57,8 @@ def _shared_out(fields: dict[str, Json], room: int) -> tuple[dict[str, Json], in
     if sum(sizes.values()) > room:
         fields = fields.copy()
         for done, key in enumerate(sorted(fields, key=sizes.__getitem__)):
-            fields[key], sizes[key] = _shortened(fields[key], room // (len(fields) - done))
+            if sizes[key] > (share := room // (len(fields) - done)):
+                fields[key], sizes[key] = _shortened(fields[key], share)
             room -= len(key) + sizes[key]
     return fields, sum(sizes.values()) + sum(map(len, fields)) + 3 * len(fields) + 1
 
@@ -63,18 +66,16 @@ def _shared_out(fields: dict[str, Json], room: int) -> tuple[dict[str, Json], in
 def _size(value: Json, enough: int) -> int:
     """About its length as JSON. Counting stops past `enough`, or each level would measure megabytes anew."""
     size, pending = 0, [value]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, str):
+    for node in pending:
+        if type(node) is str:
             size += len(node) + 2
         elif isinstance(node, _NESTED):
-            size += len(node) + 1
-            if size <= enough:
-                pending += node
-                if isinstance(node, dict):
-                    pending += node.values()
+            if (size := size + len(node) + 1) > enough:
+                break
+            if isinstance(node, dict):
+                size += sum(map(len, node)) + 2 * len(node)
+                node = node.values()
+            pending += node
         else:
             size += len(str(node))
-        if size > enough:
-            break
     return size
