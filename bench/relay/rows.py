@@ -82,7 +82,7 @@ def steady_turns(agents, repeats):
 
 def mirrored_turns(agents, repeats):
     return _side_by_side(
-        "CPU µs a mirrored turn", (shadowlane, traefik), agents, repeats, _turns(10_000), mirror="shadow"
+        "CPU µs a mirrored turn", (shadowlane, traefik), agents, repeats, _turns(30_000), mirror="shadow"
     )
 
 

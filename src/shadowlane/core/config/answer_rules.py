@@ -93,3 +93,9 @@ class AnswerRules(HotModel):
         words = {word for path in paths for word in path_words(path)}
         words |= {word for condition in conditions for word in condition.telltale_words()}
         return None if "" in words else searches_for(words)
+
+    @cached_property
+    def content_telltale(self) -> tuple[re.Pattern[bytes], ...]:
+        """Found in every stream event that could hold a tool call or a local id."""
+        calls = (*self.tool_calls.at, *self.tool_calls.answered) if self.tool_calls else ()
+        return searches_for(word for path in (*self.local_ids, *calls) for word in path_words(path))

@@ -51,17 +51,17 @@ class EventReader:
             piece = self._with_line_feeds(piece)
         if self._pending or piece[-2:] != b"\n\n":
             piece = self._whole_events(piece, last)
-        wanted = self._wanted
-        if wanted is not None and not self._gives_all:
-            if not _finds(wanted, piece):
-                return []
-            return list(filter(None, map(_event, _blocks_with(wanted, piece))))
-        events = []
-        for block in piece.split(b"\n\n"):
-            if block and (event := _event(block)):
-                event.is_wanted = wanted is None or _finds(wanted, block)
-                events.append(event)
-        return events
+        if self._wanted is None:
+            return _events(piece, is_wanted=True)
+        if not finds(self._wanted, piece):
+            return _events(piece, is_wanted=False) if self._gives_all else []
+        events, done = [], 0
+        for start, end in _spans_with(self._wanted, piece):
+            if self._gives_all:
+                events += _events(piece[done:start], is_wanted=False)
+            events += _events(piece[start:end], is_wanted=True)
+            done = end
+        return events + _events(piece[done:], is_wanted=False) if self._gives_all else events
 
     def _with_line_feeds(self, piece: bytes) -> bytes:
         if not piece:
@@ -82,14 +82,14 @@ class EventReader:
         return complete
 
 
-def _finds(wanted: Searches, text: bytes) -> bool:
+def finds(wanted: Searches, text: bytes) -> bool:
     for search in wanted:  # noqa: SIM110 (a generator costs more than the searches)
         if search.search(text):
             return True
     return False
 
 
-def _blocks_with(wanted: Searches, text: bytes) -> list[bytes]:
+def _spans_with(wanted: Searches, text: bytes) -> list[tuple[int, int]]:
     text, spans = text + b"\n\n", set()
     for search in wanted:
         end = 0
@@ -97,15 +97,19 @@ def _blocks_with(wanted: Searches, text: bytes) -> list[bytes]:
             end = text.index(b"\n\n", found.start())
             spans.add((text.rfind(b"\n\n", 0, found.start()) + 1, end))
             end += 1
-    return [text[start:end] for start, end in sorted(spans)]
+    return sorted(spans)
 
 
-def _event(block: bytes) -> Event | None:
-    name, data = None, []
-    for line in block.removeprefix(_BOM).split(b"\n"):
-        field, _, value = line.partition(b":")
-        if field == b"data":
-            data.append(value.removeprefix(b" "))
-        elif field == b"event":
-            name = value.strip().decode("utf-8", "replace")
-    return Event(name, b"\n".join(data)) if name or data else None
+def _events(text: bytes, is_wanted: bool) -> list[Event]:
+    events = []
+    for block in text.split(b"\n\n"):
+        name, data = None, []
+        for line in block.removeprefix(_BOM).split(b"\n"):
+            field, _, value = line.partition(b":")
+            if field == b"data":
+                data.append(value.removeprefix(b" "))
+            elif field == b"event":
+                name = value.strip().decode("utf-8", "replace")
+        if name or data:
+            events.append(Event(name, b"\n".join(data), is_wanted))
+    return events
