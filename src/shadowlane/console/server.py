@@ -51,9 +51,9 @@ async def serve(
     with suppress(ValueError, OSError):  # each open stream takes two descriptors
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     async with running(file, role, sockets, seat) as controller:
-        # A turn's objects are freed by counting, so frequent collections would only walk those that stay.
+        # A turn's objects are freed by counting. A few hundred turns that come at once must not start a collection.
         gc.freeze()
-        gc.set_threshold(5000, 20, 20)
+        gc.set_threshold(30_000, 3, 20)
         while await signals.get() == signal.SIGHUP:
             with suppress(UserError):
                 await reload(controller, "SIGHUP")
