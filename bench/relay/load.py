@@ -37,6 +37,32 @@ def conversation():
     ).encode()
 
 
+def agent_request():
+    """About 11 KB: a long system prompt with a link and an address, eight tools, and three rounds of calls."""
+    system, *said = (message["content"] for message in json.loads(conversation())["messages"])
+    fields = {name: {"type": "string", "description": said[4][:50]} for name in ("order", "reason", "amount")}
+    schema = {"type": "object", "properties": fields, "required": ["order"]}
+    tools = [
+        {"type": "function", "function": {"name": f"tool_{n}", "description": system, "parameters": schema}}
+        for n in range(8)
+    ]
+    prompt = (
+        f"{system} " * 30 + "See https://example.com/help/returns-and-refunds, or write to help@example.com."
+    )
+    messages = [{"role": "system", "content": prompt}]
+    order = {"id": "48213-77", "status": "shipped", "items": [{"sku": "x1", "price": 12.5}] * 3}
+    for number in range(3):
+        call = {"id": f"call_{number:024}", "type": "function"}
+        call["function"] = {"name": "tool_1", "arguments": json.dumps({"order": order["id"]})}
+        messages += [
+            {"role": "user", "content": said[2 * number]},
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": call["id"], "content": json.dumps(order)},
+            {"role": "assistant", "content": " ".join([said[1]] * 4)},
+        ]
+    return json.dumps({"model": "support", "messages": messages, "tools": tools}, ensure_ascii=False).encode()
+
+
 def _request(content, turns_a_thread, random_ids):
     number = next(_numbers)
     thread = number // (turns_a_thread * _OPEN_THREADS) * _OPEN_THREADS + number % _OPEN_THREADS
@@ -60,8 +86,11 @@ class Client(asyncio.Protocol):
         return (await asyncio.get_running_loop().create_connection(cls, "127.0.0.1", port))[1]
 
     def turn(self, content, turns_a_thread=4, random_ids=False):
+        return self.ask(_request(content, turns_a_thread, random_ids))
+
+    def ask(self, request):
         self.done = asyncio.get_running_loop().create_future()
-        self.transport.write(_request(content, turns_a_thread, random_ids))
+        self.transport.write(request)
         return self.done
 
     def connection_made(self, transport):
@@ -78,6 +107,8 @@ class Client(asyncio.Protocol):
         self.events += piece.count(b"data: {")
 
     def on_message_complete(self):
+        if self.done.cancelled():
+            return
         if (status := self.parser.get_status_code()) == 200:
             self.done.set_result(None)
         else:

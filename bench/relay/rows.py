@@ -5,7 +5,8 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, closing, suppress
+from itertools import product
 
 from bench.relay import load, peers
 from bench.relay.agents import EVENTS
@@ -88,10 +89,11 @@ def mirrored_turns(agents, repeats):
 
 async def conversations(agents, repeats):
     """Random ids spread the writes over the whole of each index."""
-    subjects, work = (shadowlane, traefik), _turns(10_000, load.conversation(), random_ids=True)
-    for mirror in None, "shadow":
-        row = f"CPU µs a {'mirrored ' if mirror else ''}turn of six messages, with random ids"
-        async for result in _side_by_side(row, subjects, agents, repeats, work, mirror=mirror):
+    contents = {"six messages": load.conversation(), "11 KB with tools": load.agent_request()}
+    for (name, content), mirror in product(contents.items(), (None, "shadow")):
+        row = f"CPU µs a {'mirrored ' if mirror else ''}turn of {name}, with random ids"
+        work = _turns(10_000, content, random_ids=True)
+        async for result in _side_by_side(row, (shadowlane, traefik), agents, repeats, work, mirror=mirror):
             yield result
 
 
@@ -138,8 +140,12 @@ def mirrored_events(agents, repeats):
 
 async def latency(agents, repeats):
     async def read_out(proxy):
-        while True:
-            await proxy.api("experiments/ab/readout")
+        """Without `proxy.api`, whose own work would add most of a millisecond to the turns that are timed here."""
+        head = f"GET /api/experiments/ab/readout HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {peers.TOKEN}"
+        client = await load.Client.to(proxy.admin)
+        with closing(client.transport):
+            while True:
+                await client.ask(f"{head}\r\n\r\n".encode())
 
     async with AsyncExitStack() as stack:
         normal = await stack.enter_async_context(peers.running(shadowlane, agents))
@@ -159,7 +165,7 @@ async def latency(agents, repeats):
                 reading = asyncio.create_task(read_out(normal)) if "readouts" in subject else None
                 found = await load.at_rate(port, 500, _LATENCY_SECONDS)
                 if reading:
-                    reading.cancel()
+                    assert reading.cancel(), "the readouts have failed"
                     await normal.api("experiments/ab/readout")
                 for name, share in (("p50", 0.5), ("p99", 0.99)):
                     place = int(share * len(found))
