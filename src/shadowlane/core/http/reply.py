@@ -50,7 +50,7 @@ class Reply(web.StreamResponse):
         pass
 
     async def write_eof(self, data: bytes = b"") -> None:
-        pass
+        del self.incoming  # aiohttp holds an answer until the connection's next one has ended
 
     def start(self, status: int, reason: str, headers: Headers) -> None:
         """The head leaves with the first `send`, so that a small answer takes one packet."""
