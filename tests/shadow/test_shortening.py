@@ -26,6 +26,26 @@ def test_a_document_that_fits_stays_whole():
     assert shortened(document, 6000) == document
 
 
+@pytest.mark.parametrize(
+    ("wrap", "most"),
+    [(lambda inner: [inner], 100), (lambda inner: {"a": inner}, 6000)],
+    ids=["lists", "objects"],
+)
+def test_each_level_measures_no_more_than_its_room(wrap, most):
+    class Number(float):
+        measured = 0
+
+        def __str__(self):
+            Number.measured += 1
+            return "1" * 25
+
+    document = [Number()] * 4000
+    for _ in range(20):
+        document = wrap(document)
+    shortened(document, 6000)
+    assert 0 < Number.measured < most
+
+
 def test_the_size_that_a_level_passes_up_is_that_of_what_it_kept():
     rng = random.Random(1)
 

@@ -57,6 +57,11 @@ def test_what_is_stored_is_bounded():
     assert len(redacted_json(wide, Redaction())) < 100_000
 
 
+def test_a_wide_object_keeps_its_first_fields_whole():
+    first = {"messages": [{"content": "hi"}]}
+    assert redacted(first | dict.fromkeys(map(str, range(5000)), 1)).items() >= first.items()
+
+
 def test_a_failed_redaction_stores_nothing():
     assert redacted_json({"a": object()}, Redaction()) is None
 
@@ -70,6 +75,7 @@ def test_a_failed_redaction_stores_nothing():
         f"%3A{'k' * 16}%2F",
         "-----BEGIN PRIVATE KEY-----abc",
         f"Bearer {'a' * 16}",
+        f"BAS\u0130C {'a' * 16}",
         "eyJaaaaaaaa.b.c",
         f"sk-{'a' * 16}",
         f"AKIA{'A' * 16}",
@@ -93,6 +99,8 @@ PIECES = [
         "GB82 WEST 1234 5698 7654 32",
         "+1 (415) - 555 . 01 00",
         "BASIC ",
+        "BAS\u0130C ",
+        "bas\u0131c ",
         "\u00b2",
         "e\u0301",
         "\x1c",

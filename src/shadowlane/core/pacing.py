@@ -89,7 +89,7 @@ class Lockstep:
 
     def _run_all(self) -> None:
         running, self._waiting = self._waiting, []
-        for _ in zip_longest(*running):
+        for _ in zip_longest(*running):  # advances each in turn, until all have ended
             pass
 
 

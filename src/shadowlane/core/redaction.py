@@ -3,7 +3,7 @@
 import logging
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 
@@ -97,6 +97,9 @@ class _Walk(Struct, gc=False):
     _room: int = MAX_VALUES
 
     def value(self, value: Json) -> Json:
+        self._room -= 1
+        if self._room < 0:
+            return "[cut]"
         if isinstance(value, str):
             if len(value) <= self._searched and self._redactor.is_plain(value):
                 return value
@@ -104,28 +107,23 @@ class _Walk(Struct, gc=False):
                 return written(self.value(inner)).decode()  # arguments often travel as text
             return self._redactor.text(value, self._searched)
         if isinstance(value, dict):
-            return self._fields(value) if self._room > 0 else "[cut]"
+            return self._fields(value)
         if isinstance(value, (list, tuple)):
-            return self._items(value) if self._room > 0 else "[cut]"
+            kept = [self.value(item) for item in value[-MAX_ITEMS:]]  # a history ends with what matters
+            return (
+                kept if len(value) <= MAX_ITEMS else [f"[{len(value) - MAX_ITEMS} earlier items cut]", *kept]
+            )
         if isinstance(value, int):
             return HIDDEN if abs(value) >= _SMALLEST_CARD and is_card(str(value)) else value
         return value if value is None or math.isfinite(value) else str(value)
 
     def _fields(self, fields: dict[str, Json]) -> dict[str, Json]:
-        room, redactor, kept = self._room, self._redactor, {}
-        hides, redacted_name, self._room = redactor.hides, redactor.name, room - len(fields)
+        hides, redacted_name, kept = self._redactor.hides, self._redactor.name, {}
         # As in a list of headers.
         labelled = "name" in fields and isinstance(fields["name"], str) and hides(fields["name"])
-        for key in fields if len(fields) <= room else islice(fields, room):
+        for key in fields if len(fields) <= self._room else islice(fields, self._room):
             hidden = hides(key) or (labelled and key == "value")
             kept[redacted_name(key)] = HIDDEN if hidden else self.value(fields[key])
-        return kept
-
-    def _items(self, items: Sequence[Json]) -> list[Json]:
-        kept = [f"[{len(items) - MAX_ITEMS} earlier items cut]"] if len(items) > MAX_ITEMS else []
-        self._room -= len(latest := items[-MAX_ITEMS:])  # a history ends with what matters
-        for item in latest:
-            kept.append(self.value(item))
         return kept
 
 

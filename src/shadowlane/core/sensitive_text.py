@@ -1,7 +1,7 @@
 """Finds credentials and personal data in running text.
 
-Each pattern takes Python tens of nanoseconds a character, and nearly all of a text matches none. So a sieve, which
-takes two for all of them together, first finds the few words that are worth it.
+Each pattern takes Python about 20 ns a character, and nearly all of a text matches none. So a sieve, which takes
+2 ns for all of them together, first finds the few words that are worth it.
 """
 
 import re
@@ -18,7 +18,7 @@ _LOGIN_IN_URL = r"(?<=://)[^\s/@:]*:[^\s/@]+(?=@)"
 _TOOL_KEY = r"(?<=[\w.-]:)[\w-]{16,128}(?=/)"
 _ENCODED_TOOL_KEY = r"(?<=%3[aA])[\w-]{16,128}(?=/|%2[fF])"
 _PRIVATE_KEY = r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*"
-_AUTHORIZATION = r"\b(?i:bearer|basic) [\w.~+/=-]{16,}"
+_AUTHORIZATION = r"\b(?i:bearer|bas[i\u0130\u0131]c) [\w.~+/=-]{16,}"  # a sieve takes no Turkish i for an i
 _JWT = r"\beyJ[\w-]{8,}\.[\w-]+\.[\w-]*"
 _API_KEY = r"\b(?:sk|pk|rk|ghp|gho|xox[abp])[-_][\w-]{16,}"
 _AWS_KEY = r"\bAKIA[A-Z0-9]{16}\b"
@@ -30,15 +30,22 @@ PATTERNS = (
     *(_EMAIL, _LOGIN_IN_URL, _PRIVATE_KEY, _TOOL_KEY, _ENCODED_TOOL_KEY, _AUTHORIZATION, _JWT, _API_KEY),
     *(_AWS_KEY, _SOCIAL_SECURITY, _PHONE, _US_PHONE, _IBAN),
 )
-# No match but a private key's goes across it: the others hold a space only in a number, or after "bearer" or "basic".
+# Only a private key goes across it. Other matches hold a space in a number, or after the r or c of "bearer" or "basic".
 _GAP = re.compile(r"\n| (?<![\dA-Z ().rc-] )")
 _WORTH_HALVING = 48
+_LOOSENINGS = (
+    (r"\(\?<?![^)]*\)|\\b", ""),  # what must not be beside a match; no group may stand in it
+    (r"\(\?<?=", "(?:"),  # what must be beside it becomes part of it
+    (r",\d+}", ",}"),  # upper bounds and the letters of every script would make a huge automaton
+    (r"\\w", "[[:word:][:^ascii:]]"),
+)
 
 
 def sieve(*patterns: str) -> Callable[[bytes], bool]:
     """True if one of them matches, and seldom otherwise. Pydantic's engine is an automaton, and can't look around."""
-    loose = re.sub(r"\(\?<?![^)]*\)|\\b|(?<=,)\d+(?=})", "", "|".join(patterns))
-    loose = re.sub(r"\(\?<?=", "(?:", loose).replace(r"\w", "[[:word:][:^ascii:]]")
+    loose = "|".join(patterns)
+    for piece, looser in _LOOSENINGS:
+        loose = re.sub(piece, looser, loose)
     return SchemaValidator(core_schema.str_schema(pattern=loose, regex_engine="rust-regex")).isinstance_python
 
 

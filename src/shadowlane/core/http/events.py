@@ -61,7 +61,9 @@ class EventReader:
                 events += _events(piece[done:start], is_wanted=False)
             events += _events(piece[start:end], is_wanted=True)
             done = end
-        return events + _events(piece[done:], is_wanted=False) if self._gives_all else events
+        if self._gives_all:
+            events += _events(piece[done:], is_wanted=False)
+        return events
 
     def _with_line_feeds(self, piece: bytes) -> bytes:
         if not piece:

@@ -38,9 +38,7 @@ def _latest(items: list[Json], room: int) -> tuple[list[Json], int]:
     used = 0
     most = len(items) if len(items) <= MAX_ITEMS else MAX_ITEMS - 1  # the note of the cut is an item too
     while len(kept) < most and (used < room or not kept):
-        item = items[-1 - len(kept)]
-        if (size := _size(item, room - used)) > room - used:
-            item, size = _shortened(item, room - used)
+        item, size = _shortened(items[-1 - len(kept)], room - used)
         kept.append(item)
         used += size
     if len(kept) < len(items):
@@ -57,8 +55,7 @@ def _shared_out(fields: dict[str, Json], room: int) -> tuple[dict[str, Json], in
     if sum(sizes.values()) > room:
         fields = fields.copy()
         for done, key in enumerate(sorted(fields, key=sizes.__getitem__)):
-            if sizes[key] > (share := room // (len(fields) - done)):
-                fields[key], sizes[key] = _shortened(fields[key], share)
+            fields[key], sizes[key] = _shortened(fields[key], room // (len(fields) - done))
             room -= len(key) + sizes[key]
     return fields, sum(sizes.values()) + sum(map(len, fields)) + 3 * len(fields) + 1
 
@@ -66,16 +63,18 @@ def _shared_out(fields: dict[str, Json], room: int) -> tuple[dict[str, Json], in
 def _size(value: Json, enough: int) -> int:
     """About its length as JSON. Counting stops past `enough`, or each level would measure megabytes anew."""
     size, pending = 0, [value]
-    for node in pending:
-        if type(node) is str:
+    while pending:
+        node = pending.pop()
+        if isinstance(node, str):
             size += len(node) + 2
         elif isinstance(node, _NESTED):
-            if (size := size + len(node) + 1) > enough:
-                break
-            if isinstance(node, dict):
-                size += sum(map(len, node)) + 2 * len(node)
-                node = node.values()
-            pending += node
+            size += len(node) + 1
+            if size <= enough:
+                pending += node
+                if isinstance(node, dict):
+                    pending += node.values()
         else:
             size += len(str(node))
+        if size > enough:
+            break
     return size
