@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from shadowlane.core.config.conditions import searches_for
+from shadowlane.core.automata import Words
 from shadowlane.core.http.events import Event, EventReader
 from shadowlane.core.http.message import Headers
 
@@ -68,4 +68,11 @@ def test_only_the_events_with_a_wanted_word_are_read_however_the_stream_is_cut(s
     data = "".join(f"data: {text}" + newline * rng.randint(2, 3) for text in texts).encode()
     wanted = [Event(None, text.encode()) for text in texts if any(word in text for word in words)]
     for cuts in ([], range(len(data)), rng.choices(range(len(data)), k=8)):
-        assert read(data, cuts, wanted=searches_for(words)) == wanted
+        assert read(data, cuts, wanted=Words(words)) == wanted
+
+
+@pytest.mark.parametrize("word", ["[DONE]", '"größe"', "a|b", "."])
+def test_a_word_is_found_as_it_is_spelt_even_among_bytes_that_are_no_text(word):
+    assert Words(["other", word]).any_in(b"\xff\xc3" + word.encode() + b"\xed\xa0")
+    assert not Words(["other", word]).any_in(b"DONE a b")
+    assert not Words([]).any_in(word.encode())

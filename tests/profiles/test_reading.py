@@ -7,7 +7,7 @@ import random
 import pytest
 
 from shadowlane.core import documents
-from shadowlane.core.config.conditions import searches_for
+from shadowlane.core.automata import Words
 from shadowlane.core.config.profile import Profile, built_in_names, written_out
 from shadowlane.core.http.message import Headers, json_request
 from shadowlane.gateway.answers import AnswerReader
@@ -97,7 +97,7 @@ def read(rules, body, cuts=(), *, keep_content, headers=None):
 @pytest.mark.parametrize("name", [*built_in_names(), "odd"])
 def test_neither_the_cuts_nor_the_skipping_of_events_changes_the_reading(name):
     rules, thorough, readings = rules_of(name), rules_of(name), []
-    vars(thorough).update(telltale=None, content_telltale=searches_for([""]))  # it reads all of each event
+    vars(thorough).update(telltale=None, content_telltale=Words([""]))  # it reads all of each event
     for seed in range(60):
         rng = random.Random(seed)
         lines = [
@@ -132,7 +132,7 @@ TEXT_EVENTS = {
 
 @pytest.mark.parametrize("name", TEXT_EVENTS)
 def test_an_event_that_holds_only_text_is_not_parsed(name):
-    assert not any(search.search(documents.dump(TEXT_EVENTS[name])) for search in rules_of(name).telltale)
+    assert not rules_of(name).telltale.any_in(documents.dump(TEXT_EVENTS[name]))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from pydantic_core import SchemaValidator, core_schema
+from shadowlane.core.automata import automaton
 
 HIDDEN = "[redacted]"
 # It starts with a plain digit, so that the search can skip to one.
@@ -42,11 +42,11 @@ _LOOSENINGS = (
 
 
 def sieve(*patterns: str) -> Callable[[bytes], bool]:
-    """True if one of them matches, and seldom otherwise. Pydantic's engine is an automaton, and can't look around."""
+    """True if one of them matches, and seldom otherwise. An automaton can't look around."""
     loose = "|".join(patterns)
     for piece, looser in _LOOSENINGS:
         loose = re.sub(piece, looser, loose)
-    return SchemaValidator(core_schema.str_schema(pattern=loose, regex_engine="rust-regex")).isinstance_python
+    return automaton(loose)
 
 
 # They are given bytes, since they would find nothing in a text with half an emoji.

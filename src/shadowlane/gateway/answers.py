@@ -5,7 +5,7 @@ from typing import NamedTuple
 from shadowlane.core import documents
 from shadowlane.core.config.answer_rules import AnswerRules
 from shadowlane.core.config.conditions import any_holds
-from shadowlane.core.http.events import Event, EventReader, finds
+from shadowlane.core.http.events import Event, EventReader
 from shadowlane.core.http.message import Headers, Request
 from shadowlane.core.ids import clean_id
 from shadowlane.core.records import Failure
@@ -108,7 +108,7 @@ class AnswerReader:
             for path in rules.minted:
                 if found := documents.find(document, path):
                     self._mint(found, Source(path))
-        if self._keep_content and (not self._events.is_stream or finds(rules.content_telltale, event.data)):
+        if self._keep_content and (not self._events.is_stream or rules.content_telltale.any_in(event.data)):
             for path in rules.local_ids:
                 if found := documents.find(document, path):
                     self._mint(found, Source(path, local=True))

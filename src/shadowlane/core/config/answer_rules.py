@@ -1,10 +1,10 @@
 """The part of a profile that says how to read an answer. Its paths apply to a whole body or to each event."""
 
-import re
 from functools import cached_property
 
+from shadowlane.core.automata import Words
 from shadowlane.core.config.base import HotModel
-from shadowlane.core.config.conditions import Condition, Conditions, Paths, path_words, searches_for
+from shadowlane.core.config.conditions import Condition, Conditions, Paths, path_words
 
 
 class Usage(HotModel):
@@ -84,7 +84,7 @@ class AnswerRules(HotModel):
     tool_calls: ClientToolCalls | None = None
 
     @cached_property
-    def telltale(self) -> tuple[re.Pattern[bytes], ...] | None:
+    def telltale(self) -> Words | None:
         """Found in every stream event that could end, fail, count or mint; most events hold only text."""
         conditions = [*self.ends, *self.reopens, *self.errors]
         if self.messages and self.messages.earlier:
@@ -92,10 +92,10 @@ class AnswerRules(HotModel):
         paths = [*self.minted, *(path for _, path in self.usage.parts)]
         words = {word for path in paths for word in path_words(path)}
         words |= {word for condition in conditions for word in condition.telltale_words()}
-        return None if "" in words else searches_for(words)
+        return None if "" in words else Words(words)
 
     @cached_property
-    def content_telltale(self) -> tuple[re.Pattern[bytes], ...]:
+    def content_telltale(self) -> Words:
         """Found in every stream event that could hold a tool call or a local id."""
         calls = (*self.tool_calls.at, *self.tool_calls.answered) if self.tool_calls else ()
-        return searches_for(word for path in (*self.local_ids, *calls) for word in path_words(path))
+        return Words(word for path in (*self.local_ids, *calls) for word in path_words(path))

@@ -1,7 +1,6 @@
 """Tests of a JSON body or a stream event, and the words that give away an event which could pass one."""
 
 import re
-from collections.abc import Iterable
 from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
@@ -27,15 +26,6 @@ def path_words(path: str) -> list[str]:
     rarest_first = [step.values for step in steps if step.kind == "="]
     rarest_first += sorted(keys, key=lambda names: any(map(_ID_NAME.fullmatch, names)))
     return next(filter(None, map(_quoted, rarest_first)), [""])
-
-
-def searches_for(words: Iterable[str]) -> tuple[re.Pattern[bytes], ...]:
-    """A pattern is quick only if it has one fixed beginning, so there is one for each first letter."""
-    by_first: dict[str, list[str]] = {}
-    for word in sorted(words := set(words)):
-        if not any(other in word for other in words - {word}):
-            by_first.setdefault(word[:1], []).append(re.escape(word))
-    return tuple(re.compile("|".join(alike).encode()) for alike in by_first.values())
 
 
 def _is_among(value: documents.Json, listed: tuple[JsonValue, ...]) -> bool:

@@ -44,6 +44,7 @@ class Reply(web.StreamResponse):
         self.keep_alive = incoming.keep_alive
         self.started = self._ended = self._in_chunks = False
         self._protocol = incoming.protocol
+        self._transport = self._protocol.transport
         self._unsent = b""
 
     async def prepare(self, request: web.BaseRequest) -> None:
@@ -74,7 +75,7 @@ class Reply(web.StreamResponse):
 
     def send(self, data: bytes, last: bool) -> bool:
         """False while the client is not reading. Raises ConnectionError once it has left."""
-        transport = self._protocol.transport
+        transport = self._transport
         if transport is None or transport.is_closing():
             raise ConnectionResetError("the client has left")
         if self._in_chunks:
@@ -86,7 +87,9 @@ class Reply(web.StreamResponse):
             data, self._unsent, self.started = self._unsent + data, b"", True
         transport.write(data)
         self._ended = last
-        return not self._protocol.writing_paused
+        return not (
+            transport.get_write_buffer_size() and self._protocol.writing_paused
+        )  # the first is quicker
 
     async def send_and_wait(self, data: bytes, last: bool) -> None:
         """Returns once the client is reading."""
