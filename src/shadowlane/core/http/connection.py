@@ -119,19 +119,18 @@ class Connection(asyncio.Protocol):
                 last_check()
             if self.transport.is_closing():
                 raise Unreachable("the connection closed before the request was sent")
-            self._receiver, self._method, self._headers = receiver, request.method, Headers()
+            self._receiver, self._method = receiver, request.method
             self._status = self._head_size = 0
             self._told_head = self._complete = self._reusable = False
-            self.reason = ""
             self.transport.writelines((head, request.body))
         except Exception as error:
             waiter.set_exception(error)
 
     def _tell_head(self) -> None:
-        self._told_head = True
+        headers, self._headers, self._told_head = self._headers, Headers(), True
         if self._receiver is not None and self._waiter and not self._waiter.done():
             try:
-                self._receiver.head(self._status, self._headers)
+                self._receiver.head(self._status, headers)
             except Exception as error:
                 self._waiter.set_exception(error)
 
@@ -213,6 +212,7 @@ class Connection(asyncio.Protocol):
     def on_message_begin(self) -> None:
         if self._complete or not self._method:
             raise Broken("an answer that nobody asked for")
+        self.reason = ""
 
     def on_status(self, reason: bytes) -> None:
         self.reason += reason.decode("utf-8", "surrogateescape")
@@ -224,7 +224,7 @@ class Connection(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
         if status < 200 and status != 101:
-            self._headers, self.reason = Headers(), ""
+            self._headers.clear()
             return
         self._status = status
         self._framed = "content-length" in self._headers or "transfer-encoding" in self._headers

@@ -18,6 +18,7 @@ from shadowlane.core.http.reply import Refusal
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 MAX_HEADERS = 256
+_pack = msgpack.Encoder().encode
 
 
 def _head_too_large(limit: int) -> Refusal:
@@ -131,7 +132,7 @@ async def read_request(incoming: web.BaseRequest, limits: Limits) -> Request:
 
 def _size_on_the_wire(headers: tuple[tuple[bytes, bytes], ...]) -> int:
     """Packing them is much quicker than adding them up. It frames a header with five bytes, and HTTP with four."""
-    return len(msgpack.encode(headers)) - len(headers)
+    return len(_pack(headers)) - len(headers)
 
 
 async def _rest_of_body(
