@@ -31,7 +31,7 @@ def test_beside_an_idle_loop_no_stretch_is_long(monkeypatch):
 
 
 def test_beside_a_busy_loop_the_work_stops_pausing(monkeypatch):
-    assert len(work(monkeypatch, extra_wait=0.005).pauses) == 1
+    assert len(work(monkeypatch, extra_wait=0.005).pauses) == 8
 
 
 def test_work_on_the_loop_itself_never_pauses(monkeypatch):

@@ -301,6 +301,7 @@ async def test_a_turns_record_holds_what_happened(servers, shadowlane):
     sent = lane.agents["v2"].seen[0].headers
     assert (sent["traceparent"], sent["tracestate"].split(",")[1:]) == (trace["traceparent"], ["other=1"])
     assert "forged" not in sent["tracestate"]
+    await lane.stop()  # or a file of the queue could go while it is read
     assert not any(b"hush-hush" in file.read_bytes() for file in lane.data_dir.rglob("*") if file.is_file())
 
 

@@ -10,20 +10,23 @@ from typing import TypeVar
 
 T = TypeVar("T")
 _STRETCH_SECONDS, _PAUSE_SECONDS = 0.0002, 0.00005
-_BUSY_SECONDS = 0.002
+_LONG_PAUSE_SECONDS, _MOST_LONG_PAUSES = 0.002, 8
 
 
 class Courtesy:
-    """Pauses after each short stretch, until a pause shows the loop so busy that the work would fall behind."""
+    """Pauses after each short stretch, until long pauses show the loop so busy that the work would fall behind."""
 
     def __init__(self, stretch: float = _STRETCH_SECONDS) -> None:
         self.stretch = stretch
+        self._long_pauses = 0
         self._due = time.perf_counter() + stretch
 
     def give_way(self) -> None:
         if (began := time.perf_counter()) > self._due:
             time.sleep(_PAUSE_SECONDS)  # on Python 3.11, `sched_yield` keeps the lock
-            if (now := time.perf_counter()) - began > _BUSY_SECONDS:
+            now = time.perf_counter()
+            self._long_pauses += now - began > _LONG_PAUSE_SECONDS
+            if self._long_pauses == _MOST_LONG_PAUSES:
                 self.stretch = math.inf
             self._due = now + self.stretch
 
