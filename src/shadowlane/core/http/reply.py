@@ -87,9 +87,8 @@ class Reply(web.StreamResponse):
             data, self._unsent, self.started = self._unsent + data, b"", True
         transport.write(data)
         self._ended = last
-        return not (
-            transport.get_write_buffer_size() and self._protocol.writing_paused
-        )  # the first is quicker
+        # An empty buffer is the common case, and quicker to tell.
+        return not (transport.get_write_buffer_size() and self._protocol.writing_paused)
 
     async def send_and_wait(self, data: bytes, last: bool) -> None:
         """Returns once the client is reading."""
