@@ -1,8 +1,10 @@
 import json
+import math
 import random
 
 import pytest
 
+from shadowlane.core import documents
 from shadowlane.gateway.mirror import shortening
 from shadowlane.gateway.mirror.shortening import shortened
 
@@ -56,5 +58,25 @@ def test_the_size_that_a_level_passes_up_is_that_of_what_it_kept():
         return rng.choice([below, {f"key {place}": value for place, value in enumerate(below)}])
 
     for _ in range(300):
-        kept, size = shortening._shortened(drawn(4), rng.choice([0, 300, 2000]))
-        assert size == shortening._size(kept, 10**9)
+        document, room = drawn(4), rng.choice([0, 300, 2000])
+        kept, size = shortening._Shortening(0).value(document, room)
+        assert size == shortening._counted(kept, 10**9)
+        kept, size = shortening._Shortening(10**6).value(document, room)
+        assert size == pytest.approx(len(documents.written(kept)), rel=0.25, abs=2)
+
+
+@pytest.mark.parametrize("word", ["order", "注文です"])
+def test_knowing_the_size_that_was_sent_keeps_about_as_much(word):
+    document = {"messages": [{"role": "user", "content": f"{n} {word * 20}"} for n in range(150)], "n": 1}
+    counted, written = (shortened(document, 3000, size)["messages"] for size in (math.inf, 40_000))
+    assert abs(len(written) - len(counted)) <= 2
+    assert written[-20:] == counted[-20:] == document["messages"][-20:]
+
+
+def test_a_deep_document_is_written_out_only_a_few_times(monkeypatch):
+    document, sizes, write = list(range(5000)), [], documents.written
+    for _ in range(100):
+        document = {"a": [document]}
+    monkeypatch.setattr(documents, "written", lambda value: sizes.append(len(write(value))) or write(value))
+    assert "cut]" in json.dumps(shortened(document, 6000, size := len(write(document))))
+    assert size < sum(sizes) < 5 * size

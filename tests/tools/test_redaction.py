@@ -155,16 +155,24 @@ def test_named_values_are_found_backwards_as_they_would_be_forwards():
     assert found > 200
 
 
-def test_a_text_that_passes_as_plain_matches_no_rule():
-    rules = re.compile(
-        "|".join([*PATTERNS, CARD_LIKE.pattern, redaction._NAMED_VALUE.pattern, r"^[ \n]*[\[{]"])
-    )
-    rng, is_plain, plain = random.Random(1), redaction.redactor_of(Redaction()).is_plain, 0
-    for _ in range(8000):
-        if is_plain(text := "".join(rng.choices([*PIECES, "{", "[", "\n"], k=rng.randint(1, 5)))):
-            assert not rules.search(text), ascii(text)
-            plain += 1
-    assert plain > 2000
+def test_passing_over_plain_texts_changes_nothing():
+    sieving = redaction.redactor_of(Redaction())
+    thorough = redaction.redactor_of(Redaction(patterns=["matches nothing"]))
+    rng, changed = random.Random(1), 0
+    for _ in range(12_000):
+        text = "".join(rng.choices([*PIECES, "{", "[", "\n", ' {"pin": 1}'], k=rng.randint(1, 5)))
+        assert sieving.document(text) == thorough.document(text), ascii(text)
+        changed += sieving.document(text) != text
+    assert 2000 < changed < 10_000
+
+
+@pytest.mark.parametrize("fields", [{"name": "Cookie", "value": "a"}, {"value": ["a"], "name": "Cookie"}])
+def test_a_value_is_hidden_by_the_name_beside_it(fields):
+    assert redacted(fields) == {"name": "Cookie", "value": HIDDEN}
+
+
+def test_a_number_alone_in_a_list_that_is_text_is_still_searched():
+    assert "4111" not in redacted("[4111111111111111]")
 
 
 def test_a_users_pattern_applies_to_a_plain_word():

@@ -43,6 +43,12 @@ def parse(data: bytes | str) -> Json:
         return None
 
 
+def held_in(text: str) -> Json:
+    """The object or list that `text` spells, as arguments often do; otherwise None."""
+    # A note such as "[3 items cut]" has neither sign, and failing to parse is slow.
+    return parse(text) if text.lstrip()[:1] in ("{", "[") and ('"' in text or "," in text) else None
+
+
 def dump(document: Json) -> bytes:
     return _dump(document).encode()
 

@@ -3,7 +3,7 @@
 import logging
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 
@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from shadowlane.core.config.agents import Redaction
 from shadowlane.core.config.base import CREDENTIAL_NAME
-from shadowlane.core.documents import Json, parse, written
+from shadowlane.core.documents import Json, held_in, written
 from shadowlane.core.names import remembered
 from shadowlane.core.sensitive_text import CARD_LIKE, HIDDEN, PATTERNS, is_card, sieve, without_sensitive
 
@@ -58,29 +58,25 @@ class Redactor:
     """An agent's rules, with the built-in ones."""
 
     def __init__(self, fields: frozenset[str], patterns: tuple[re.Pattern[str], ...]) -> None:
-        self._patterns = patterns
+        self.patterns = patterns
         self.hides = remembered(lambda name: _is_sensitive(name) or name.lower() in fields)
         self.name = remembered(self.text)
-        """Like `text`, for what comes with most requests, such as a key."""
+        """Like `text`, for what comes with most requests, such as a header's usual value."""
+        self.key = remembered(lambda name: (self.text(name), self.hides(name)))
+        """As it is stored, and whether its value is hidden."""
 
     def document(self, document: Json, max_text: int = MAX_TEXT) -> Json:
         """Raises Unredactable."""
         try:
-            return _Walk(self, max_text + _OVERLAP).value(document)
+            searched = max_text + _OVERLAP
+            return _Walk(self, searched, 0 if self.patterns else searched).value(document)
         except Exception as error:
             log.error("redaction failed with %s, so nothing was stored", type(error).__name__)
             raise Unredactable from None
 
-    def is_plain(self, text: str) -> bool:
-        """No rule can match it, and it holds no JSON. That is so for most, and quick to tell."""
-        return not self._patterns and (
-            (len(text) <= _LONGEST_HARMLESS_WORD and text.isalpha())
-            or not _may_need_work(text.encode("utf-8", "replace"))
-        )
-
     def text(self, text: str, searched: int = MAX_TEXT + _OVERLAP) -> str:
         head = without_sensitive(text[:searched])
-        for pattern in self._patterns:
+        for pattern in self.patterns:
             head = pattern.sub(HIDDEN, head)
         if "=" in head or ":" in head:
             for named in [match for match in _named_values(head) if self.hides(match[1])]:
@@ -94,36 +90,44 @@ _redactor = lru_cache(maxsize=64)(Redactor)
 class _Walk(Struct, gc=False):
     _redactor: Redactor
     _searched: int
+    _sieved: int
+    """A text this short stays as it is if no built-in rule can match it. That is so for most, and quick to tell."""
     _room: int = MAX_VALUES
 
     def value(self, value: Json) -> Json:
-        self._room -= 1
-        if self._room < 0:
-            return "[cut]"
         if isinstance(value, str):
-            if len(value) <= self._searched and self._redactor.is_plain(value):
+            if (length := len(value)) < self._sieved and (
+                (length <= _LONGEST_HARMLESS_WORD and value.isalpha())
+                or not _may_need_work(value.encode("utf-8", "replace"))
+            ):
                 return value
-            if value.lstrip()[:1] in ("{", "[") and isinstance(inner := parse(value), dict | list):
-                return written(self.value(inner)).decode()  # arguments often travel as text
+            if (inner := held_in(value)) is not None:
+                return written(self.value(inner)).decode()
             return self._redactor.text(value, self._searched)
         if isinstance(value, dict):
-            return self._fields(value)
+            return self._fields(value) if self._room > 0 else "[cut]"
         if isinstance(value, (list, tuple)):
-            kept = [self.value(item) for item in value[-MAX_ITEMS:]]  # a history ends with what matters
-            return (
-                kept if len(value) <= MAX_ITEMS else [f"[{len(value) - MAX_ITEMS} earlier items cut]", *kept]
-            )
+            return self._items(value) if self._room > 0 else "[cut]"
         if isinstance(value, int):
             return HIDDEN if abs(value) >= _SMALLEST_CARD and is_card(str(value)) else value
         return value if value is None or math.isfinite(value) else str(value)
 
+    def _items(self, items: Sequence[Json]) -> list[Json]:
+        kept = [f"[{len(items) - MAX_ITEMS} earlier items cut]"] if len(items) > MAX_ITEMS else []
+        self._room -= len(latest := items[-MAX_ITEMS:])  # a history ends with what matters
+        for item in latest:
+            kept.append(self.value(item))
+        return kept
+
     def _fields(self, fields: dict[str, Json]) -> dict[str, Json]:
-        hides, redacted_name, kept = self._redactor.hides, self._redactor.name, {}
+        room, read_key, kept = self._room, self._redactor.key, {}
+        self._room = max(room - len(fields), room // 2)  # a wide object leaves room for what it holds
+        for key, value in fields.items() if len(fields) <= room else islice(fields.items(), room):
+            name, is_hidden = read_key(key)
+            kept[name] = HIDDEN if is_hidden else self.value(value)
         # As in a list of headers.
-        labelled = "name" in fields and isinstance(fields["name"], str) and hides(fields["name"])
-        for key in fields if len(fields) <= self._room else islice(fields, self._room):
-            hidden = hides(key) or (labelled and key == "value")
-            kept[redacted_name(key)] = HIDDEN if hidden else self.value(fields[key])
+        if "value" in fields and isinstance(label := fields.get("name"), str) and self._redactor.hides(label):
+            kept[read_key("value")[0]] = HIDDEN
         return kept
 
 

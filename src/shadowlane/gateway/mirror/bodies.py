@@ -5,6 +5,7 @@ user's redaction rules apply to their data and never to the keys that hold it to
 """
 
 import json
+import math
 from contextlib import suppress
 from urllib.parse import parse_qsl
 
@@ -52,9 +53,9 @@ def bodies(request: Request, sides: Sides, rules: Redaction, room: int = ROOM) -
 
 
 def redacting(request: Request, sides: Sides, redactor: Redactor, room: int) -> Steps[Json]:
-    fits = len(request.body) <= room and "content-encoding" not in request.headers
+    size = math.inf if "content-encoding" in request.headers else len(request.body)
     try:
-        kept = {"request": _redacted(_asked(request), redactor, room, fits)}
+        kept = {"request": _redacted(_asked(request), redactor, room, size)}
         for side, (text, entries) in sides.items():
             yield
             kept[side] = {
@@ -86,11 +87,12 @@ def outline(entry: Entry) -> dict[str, Json]:
 
 
 def _call(entry: Entry, redactor: Redactor, room: int) -> Json:
+    result = entry.result
     return outline(entry) | {
         "tool": _redacted(entry.call.tool, redactor),
         "arguments": _redacted(entry.call.arguments, redactor, room),
-        "status": entry.result and entry.result.status,
-        "result": entry.result and _redacted(_content(entry.result.body), redactor, room),
+        "status": result and result.status,
+        "result": result and _redacted(_content(result.body), redactor, room, len(result.body)),
     }
 
 
@@ -110,7 +112,7 @@ def _asked(request: Request) -> Json:
 def _text(text: str, redactor: Redactor, room: int) -> Json:
     """Where a profile names no text, it is a stream's events end to end. Fields are only found in each alone."""
     if text[0] != "{":
-        return _redacted(text, redactor, room, len(text) <= room)
+        return _redacted(text, redactor, room, len(text))
     return "\n".join(_redacted(piece, redactor, room) for piece in _pieces(text))
 
 
@@ -133,9 +135,10 @@ def _share_of_room(parts: int, room: int = ROOM) -> int:
     return max(room // max(parts, 1), _LEAST_ROOM)
 
 
-def _redacted(value: Json, redactor: Redactor, room: int = ROOM, fits: bool = False) -> Json:
-    """`fits` says that it needs no measuring."""
-    try:
-        return redactor.document(value if fits else shortened(value, room), room if room > ROOM else MAX_TEXT)
-    except RecursionError:
-        raise Unredactable from None
+def _redacted(value: Json, redactor: Redactor, room: int = ROOM, sent_size: float = math.inf) -> Json:
+    if sent_size > room:
+        try:
+            value = shortened(value, room, sent_size)
+        except RecursionError:
+            raise Unredactable from None
+    return redactor.document(value, room if room > ROOM else MAX_TEXT)

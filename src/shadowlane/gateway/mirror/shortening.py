@@ -1,6 +1,9 @@
 """Shortens a document before it is redacted. Values go whole, since half of a secret would not be recognised."""
 
+import math
 from itertools import islice
+
+from msgspec import Struct
 
 from shadowlane.core import documents
 from shadowlane.core.documents import Json
@@ -11,56 +14,71 @@ _MAX_FIELDS = 1000
 # With this much room a longer text stays, and the redaction cuts it where that is safe.
 _ROOM_FOR_TEXT = 1000
 _NESTED = (dict, list)
+_QUICK_TO_WRITE, _WRITINGS = 64 * 2**10, 3
 
 
-def shortened(value: Json, room: int) -> Json:
-    """To about `room` characters."""
-    return _shortened(value, room)[0]
+def shortened(value: Json, room: int, sent_size: float = math.inf) -> Json:
+    """To about `room` characters. `sent_size` is the length of the text that it was read from."""
+    may_write = _WRITINGS * sent_size if sent_size <= _QUICK_TO_WRITE else 0
+    return _Shortening(may_write).value(value, room)[0]
 
 
-def _shortened(value: Json, room: int) -> tuple[Json, int]:
-    """With its size, so that no level has to measure it again."""
-    if isinstance(value, list):
-        return _latest(value, room)
-    if isinstance(value, dict):
-        return _shared_out(value, room)
-    if isinstance(value, str) and len(value) > max(room, _ALWAYS_KEPT):
-        if value.lstrip()[:1] in ("{", "[") and isinstance(inner := documents.parse(value), dict | list):
-            value = documents.dump(shortened(inner, room)).decode()
-        elif room < _ROOM_FOR_TEXT:
-            value = "[cut]"
-    return value, _size(value, room)
+class _Shortening(Struct, gc=False):
+    _may_write: float
+    """Writing a value out measures it many times quicker than counting does, but can't stop early."""
+
+    def value(self, value: Json, room: int) -> tuple[Json, int]:
+        """With its size, so that no level has to measure it again."""
+        if isinstance(value, list):
+            return self._latest(value, room)
+        if isinstance(value, dict):
+            return self._shared_out(value, room)
+        if isinstance(value, str) and len(value) > max(room, _ALWAYS_KEPT):
+            if (inner := documents.held_in(value)) is not None:
+                value = documents.dump(self.value(inner, room)[0]).decode()
+            elif room < _ROOM_FOR_TEXT:
+                value = "[cut]"
+        return value, _counted(value, room)
+
+    def _latest(self, items: list[Json], room: int) -> tuple[list[Json], int]:
+        """A history ends with what matters."""
+        kept: list[Json] = []
+        used = 0
+        most = len(items) if len(items) <= MAX_ITEMS else MAX_ITEMS - 1  # the note of the cut is an item too
+        for item in islice(reversed(items), most):
+            # Counting each item first would take seconds for lists within lists.
+            if self._may_write <= 0 or (size := self._size(item, room)) > room - used:
+                item, size = self.value(item, room - used)
+            kept.append(item)
+            if (used := used + size) >= room:
+                break
+        if len(kept) < len(items):
+            kept.append(f"[{len(items) - len(kept)} earlier items cut]")
+            used += len(kept[-1]) + 2
+        return kept[::-1], used + len(kept) + 1
+
+    def _shared_out(self, fields: dict[str, Json], room: int) -> tuple[dict[str, Json], int]:
+        """Short fields stay whole, and the long ones share what is left."""
+        if len(fields) > _MAX_FIELDS:
+            fields = dict(islice(fields.items(), _MAX_FIELDS)) | {"[cut]": "[cut]"}
+        sizes = {key: self._size(value, room) for key, value in fields.items()}
+        if sum(sizes.values()) > room:
+            fields = fields.copy()
+            for done, key in enumerate(sorted(fields, key=sizes.__getitem__)):
+                if sizes[key] > (share := room // (len(fields) - done)):
+                    fields[key], sizes[key] = self.value(fields[key], share)
+                room -= len(key) + sizes[key]
+        return fields, sum(sizes.values()) + sum(map(len, fields)) + 3 * len(fields) + 1
+
+    def _size(self, value: Json, enough: int) -> int:
+        if self._may_write <= 0 or not isinstance(value, _NESTED):
+            return _counted(value, enough)
+        size = len(documents.written(value).decode())
+        self._may_write -= size
+        return size
 
 
-def _latest(items: list[Json], room: int) -> tuple[list[Json], int]:
-    """A history ends with what matters."""
-    kept: list[Json] = []
-    used = 0
-    most = len(items) if len(items) <= MAX_ITEMS else MAX_ITEMS - 1  # the note of the cut is an item too
-    while len(kept) < most and (used < room or not kept):
-        item, size = _shortened(items[-1 - len(kept)], room - used)
-        kept.append(item)
-        used += size
-    if len(kept) < len(items):
-        kept.append(f"[{len(items) - len(kept)} earlier items cut]")
-        used += _size(kept[-1], room)
-    return kept[::-1], used + len(kept) + 1
-
-
-def _shared_out(fields: dict[str, Json], room: int) -> tuple[dict[str, Json], int]:
-    """Short fields stay whole, and the long ones share what is left."""
-    if len(fields) > _MAX_FIELDS:
-        fields = dict(islice(fields.items(), _MAX_FIELDS)) | {"[cut]": "[cut]"}
-    sizes = {key: _size(value, room) for key, value in fields.items()}
-    if sum(sizes.values()) > room:
-        fields = fields.copy()
-        for done, key in enumerate(sorted(fields, key=sizes.__getitem__)):
-            fields[key], sizes[key] = _shortened(fields[key], room // (len(fields) - done))
-            room -= len(key) + sizes[key]
-    return fields, sum(sizes.values()) + sum(map(len, fields)) + 3 * len(fields) + 1
-
-
-def _size(value: Json, enough: int) -> int:
+def _counted(value: Json, enough: int) -> int:
     """About its length as JSON. Counting stops past `enough`, or each level would measure megabytes anew."""
     size, pending = 0, [value]
     while pending:
