@@ -175,7 +175,7 @@ async def running(peer, agents, **options):
         proxy = Running(Path(folder))
         peer(proxy, agents, **options)
         try:
-            await _until_it_serves(proxy)
+            await _until_it_serves(proxy, proxy.admin if peer is shadowlane else proxy.port)
             if peer is shadowlane:
                 await proxy.api("experiments/ab/start", "POST")
                 if options.get("mirror"):
@@ -185,11 +185,11 @@ async def running(peer, agents, **options):
             proxy.stop()
 
 
-async def _until_it_serves(proxy):
+async def _until_it_serves(proxy, last_to_open):
     async with asyncio.timeout(180):
         while proxy.process.poll() is None:
             with suppress(OSError, RuntimeError):
-                socket.create_connection(("127.0.0.1", proxy.port)).close()
+                socket.create_connection(("127.0.0.1", last_to_open)).close()
                 return await load.back_to_back(proxy.port, 1, load.body(), 1, turns_a_thread=3)
             await asyncio.sleep(0.1)
     raise RuntimeError(f"it ended at its start:\n{proxy.end_of_log()}")

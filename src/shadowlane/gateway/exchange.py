@@ -34,8 +34,7 @@ class Exchange:
         self.failure: Failure | None = None
         self.latency_ms = 0.0
         self._began = time.perf_counter()
-        self._unread: list[bytes] = []
-        self._unread_size = 0
+        self._unread = b""
         self._has_all = False
 
     @property
@@ -54,22 +53,21 @@ class Exchange:
         """Only an answer that may mint ids is read piece by piece. In bulk it costs less."""
         if self.answer is None:
             return None
-        self._unread.append(data)
-        self._unread_size += len(data)
+        self._unread += data
         self._has_all = last
-        if self.rules.minted or (self._unread_size > _READ_AT_ONCE_BYTES and not last):
+        if self.rules.minted or (len(self._unread) > _READ_AT_ONCE_BYTES and not last):
             self._read(self.answer)
         return None
 
     def _read(self, answer: AnswerReader) -> None:
         """What fails to be read is not tried again."""
-        unread, has_all = b"".join(self._unread), self._has_all
-        self._unread, self._unread_size, self._has_all = [], 0, False
+        unread, has_all = self._unread, self._has_all
+        self._unread, self._has_all = b"", False
         answer.feed(unread, has_all)
 
     def end(self, error: BaseException | None = None) -> None:
         self.latency_ms = self._elapsed_ms()
-        if self.answer and self._unread:
+        if self.answer and (self._unread or self._has_all):
             self._read(self.answer)
         if self.answer and (error is None or self.answer.is_over or self.answer.status >= 400):
             self.failure = self.answer.failure

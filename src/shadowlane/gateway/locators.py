@@ -48,17 +48,17 @@ def _in_cookie_or_url(request: Request, locator: Locator) -> object:
 def rewrite(live: Request, copy: Request, locator: Locator, change: Callable[[str, bool], str]) -> Request:
     """`copy` with each id that `live` has at `locator` replaced by `change(id, is_number)`.
 
-    A cookie becomes the only one.
+    Its headers are changed in place. A cookie becomes the only one.
     """
-    if locator.json_:
-        return _rewrite_fields(live, copy, locator.json_, change)
+    if path := locator.json_:
+        values = documents.find(live.document, path)
+        return _rewrite_fields(copy, path, values, change) if values else copy
     if (found := read(live, locator)) is None:
         return copy
     value = change(found, False)
-    if locator.header:
-        return copy.with_headers({locator.header: value})
-    if locator.cookie:
-        return copy.with_headers({"cookie": f"{locator.cookie}={value}"})
+    if locator.header or locator.cookie:
+        copy.headers[locator.header or "cookie"] = value if locator.header else f"{locator.cookie}={value}"
+        return copy
     encoded, target = quote(value, safe=""), copy.target
     if locator.query:
         pairs = [pair.partition("=") for pair in copy.query.split("&")]
@@ -69,9 +69,10 @@ def rewrite(live: Request, copy: Request, locator: Locator, change: Callable[[st
     return Request(copy.method, target, copy.headers, copy.body)
 
 
-def _rewrite_fields(live: Request, copy: Request, path: str, change: Callable[[str, bool], str]) -> Request:
-    values = documents.find(live.document, path)
-    if not (live_ids := values and set(filter(None, map(clean_id, values)))):
+def _rewrite_fields(
+    copy: Request, path: str, values: list[documents.Json], change: Callable[[str, bool], str]
+) -> Request:
+    if not (live_ids := set(filter(None, map(clean_id, values)))):
         return copy
     document = documents.copy(copy.document)
     for container, key in documents.slots(document, path):

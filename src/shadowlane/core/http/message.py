@@ -9,6 +9,7 @@ from multidict import CIMultiDict, istr
 
 from shadowlane.core import documents
 from shadowlane.core.http.encodings import Undecodable, decode_whole
+from shadowlane.core.names import remembered
 
 if TYPE_CHECKING:
     Headers = CIMultiDict[str]
@@ -118,13 +119,16 @@ def origin(url: str) -> Origin:
 
 
 def drop_hop_by_hop(headers: Headers) -> None:
-    if present := headers.keys() & _HOP_BY_HOP:
-        for name in (*present, *",".join(headers.getall("connection", ())).split(",")):
+    if not headers.keys().isdisjoint(_HOP_BY_HOP):
+        for name in (*_HOP_BY_HOP, *",".join(headers.getall("connection", ())).split(",")):
             headers.popall(name.strip(), None)
 
 
+_media_type = remembered(lambda value: value.partition(";")[0].strip().lower())
+
+
 def media_type(headers: Headers) -> str:
-    return headers.get("content-type", "").partition(";")[0].strip().lower()
+    return _media_type(headers.get("content-type", ""))
 
 
 def head_bytes(first_line: str, headers: Headers) -> bytes:

@@ -18,6 +18,7 @@ from shadowlane.core.telemetry.spans import Span
 from shadowlane.core.tools.calls import UNDECLARED, Entry, tool_call
 from shadowlane.gateway.answers import AnswerReader
 from shadowlane.gateway.arrivals import Arrival
+from shadowlane.gateway.exchange import Exchange
 from shadowlane.gateway.mirror import bodies, effects
 from shadowlane.gateway.mirror.bodies import Sides
 from shadowlane.gateway.mirror.envelopes import envelope
@@ -48,7 +49,7 @@ class LiveTwin(Struct, frozen=True):
 
 
 def skipped(shadow: str, live: LiveTwin, reason: str) -> Pair:
-    turn = live.turn
+    turn, read, written = live.turn, live.turn.input_tokens, live.turn.output_tokens
     return Pair(
         shadow,
         turn.id,
@@ -63,7 +64,7 @@ def skipped(shadow: str, live: LiveTwin, reason: str) -> Pair:
         live_incidents=turn.incidents,
         live_failure=turn.failure,
         live_latency_ms=turn.latency_ms,
-        live_tokens=live.answer.tokens if live.answer else None,
+        live_tokens=None if read is None or written is None else read + written,
         live_cost=turn.cost,
     )
 
@@ -93,7 +94,7 @@ def paired(
 ) -> Pair:
     exchange, live_calls, shadow_calls = shadow.exchange, sides["live"][1], sides["shadow"][1]
     status, reason = _status(live, shadow, diverged, disarmed)
-    read, written = _charged_tokens(live, shadow)
+    tokens, cost, charged_tokens, charged_cost = _usage(live, exchange)
     pair = replace(
         skipped(name, live, ""),
         status=status,
@@ -101,14 +102,18 @@ def paired(
         trace_id=shadow.trace_id,
         failure=exchange.failure,
         latency_ms=exchange.latency_ms,
-        tokens=exchange.answer.tokens if exchange.answer else None,
-        cost=exchange.cost,
-        charged_tokens=read + written,
-        charged_cost=exchange.version.cost(read, written) or 0.0,
+        tokens=tokens,
+        cost=cost,
+        charged_tokens=charged_tokens,
+        charged_cost=charged_cost or 0.0,
         bodies=_stored(kept),
     )
-    if not (live_calls or shadow_calls):
-        return pair
+    return _with_calls(pair, live, shadow, live_calls, shadow_calls) if live_calls or shadow_calls else pair
+
+
+def _with_calls(
+    pair: Pair, live: LiveTwin, shadow: ShadowTwin, live_calls: list[Entry], shadow_calls: list[Entry]
+) -> Pair:
     comparison = effects.compare((entry.call for entry in live_calls), (entry.call for entry in shadow_calls))
     differences = bodies.described(comparison.differences, live.arrival.agent.redact)
     sources = Counter(entry.source for entry in shadow.calls.entries)
@@ -165,7 +170,7 @@ def _status(
     live: LiveTwin, shadow: ShadowTwin, diverged: bool, disarmed: bool
 ) -> tuple[PairStatus, str | None]:
     """A failure that follows from the simulator's gaps is not the candidate's."""
-    sources = {entry.source for entry in shadow.calls.entries}
+    sources = {entry.source for entry in shadow.calls.entries} if shadow.calls.entries else ()
     if diverged:
         return "diverged", None
     if "refused" in sources:
@@ -188,16 +193,18 @@ def _status(
     return "compared", None
 
 
-def _charged_tokens(live: LiveTwin, shadow: ShadowTwin) -> tuple[int, int]:
-    """Unreported usage is estimated from sizes, so that it can't slip past the budget."""
-    answer = shadow.exchange.answer
-    if shadow.exchange.failure == "unreachable":
-        return 0, 0
+def _usage(live: LiveTwin, shadow: Exchange) -> tuple[int | None, float | None, int, float | None]:
+    """Tokens and cost as reported, and as charged: what is not reported is estimated, or it would be free."""
+    answer = shadow.answer
     read, written = answer.tally.totals() if answer else (None, None)
     if read is not None and written is not None:
-        return read, written
-    asked, said = live.arrival.request.body, answer.text if answer else ""
-    return len(asked) // _BYTES_PER_TOKEN, len(said) // _BYTES_PER_TOKEN
+        cost = shadow.version.cost(read, written)
+        return read + written, cost, read + written, cost
+    if shadow.failure == "unreachable":
+        return None, None, 0, None
+    read = len(live.arrival.request.body) // _BYTES_PER_TOKEN
+    written = len(answer.text) // _BYTES_PER_TOKEN if answer else 0
+    return None, None, read + written, shadow.version.cost(read, written)
 
 
 def client_calls(agent: Agent, answer: AnswerReader | None) -> list[Entry]:

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable
+from functools import partial
 from urllib.parse import quote, unquote, unquote_to_bytes
 
 from msgspec import structs
@@ -53,8 +54,8 @@ def making_safe(arrival: Arrival, shadow: str, version: Version, known: Ids) -> 
         request, ids = _with_shadow_ids(arrival, request, shadow, known)
         yield
         request = _replace_everywhere(request, ids)
-        yield
-        _check_other_body(request, ids)
+        if request.document is None:
+            _check_other_body(request, ids)
     except Undecodable:
         raise Unmirrorable("not_isolated") from None
     return with_overrides(request, version, shadow_headers(version), arrival.kind == "turn"), ids
@@ -78,8 +79,6 @@ def _check_isolation(arrival: Arrival, version: Version) -> None:
 
 def _check_other_body(request: Request, ids: Ids) -> None:
     """What is not JSON or a form's own field can't be cleaned, so it must need no cleaning."""
-    if request.document is not None:
-        return
     form = form_of(request)
     body = unquote_to_bytes(form.replace("+", " ").encode("latin-1")) if form else request.plain_body()
     names = {name.decode() for pattern in _FIELD_NAMES for name in pattern.findall(body)}
@@ -91,12 +90,6 @@ def _check_other_body(request: Request, ids: Ids) -> None:
 
 def _with_shadow_ids(arrival: Arrival, request: Request, shadow: str, known: Ids) -> tuple[Request, Ids]:
     live, profile, ids = arrival.request, arrival.agent.profile, dict(known)
-    restated: set[str | None] = set()
-    for path in profile.mirror.restated:
-        restated.update(map(clean_id, documents.find(live.document, path)))
-
-    def twin(live_id: str, _: bool) -> str:
-        return live_id if live_id in restated else _translated(live_id, ids)
 
     def own(live_id: str, is_number: bool) -> str:
         if live_id not in ids:
@@ -104,11 +97,18 @@ def _with_shadow_ids(arrival: Arrival, request: Request, shadow: str, known: Ids
         return _translated(live_id, ids)
 
     # Minted ids come first: where one is also the thread's id, a made-up one would name nothing.
-    for locator in (*arrival.rule.references, *profile.references, *profile.mirror.needs_twin):
-        request = locators.rewrite(live, request, locator, twin)
+    if places := arrival.rule.references + profile.references + profile.mirror.needs_twin:
+        found = (value for path in profile.mirror.restated for value in documents.find(live.document, path))
+        twin = partial(_twin, ids, set(map(clean_id, found)))
+        for locator in places:
+            request = locators.rewrite(live, request, locator, twin)
     for locator in arrival.agent.client_id_locators:
         request = locators.rewrite(live, request, locator, own)
     return request, ids
+
+
+def _twin(ids: Ids, restated: set[str | None], live_id: str, _: bool) -> str:
+    return live_id if live_id in restated else _translated(live_id, ids)
 
 
 def shadow_headers(version: Version) -> dict[str, str]:
@@ -148,33 +148,37 @@ def _translated(live_id: str, ids: Ids) -> str:
 
 def _replace_everywhere(request: Request, ids: Ids) -> Request:
     """Wherever a whole value is a live id: runtimes also take one from places that no locator names."""
-
-    def replace(name: str, text: str) -> str:
-        is_id = text in ids and (len(text) >= _DISTINCTIVE_LENGTH or _THREAD_NAME.search(name))
-        return _translated(text, ids) if is_id else text
-
-    def replace_encoded(encoded: str) -> str:
-        """In a path, query or form, each piece is named by the one before it."""
-        pieces = re.split(r"([/?&=])", encoded)
-        for place in range(0, len(pieces), 2):
-            plain = unquote(pieces[place])
-            if (changed := replace(pieces[place - 2] if place else "", plain)) != plain:
-                pieces[place] = quote(changed, safe="")
-        return "".join(pieces)
-
     document = request.document
     if not ids.keys().isdisjoint(request.headers.values()):
-        headers = Headers([(name, replace(name, value)) for name, value in request.headers.items()])
-        request = structs.replace(request, headers=headers)
+        request = structs.replace(request, headers=_replaced_headers(ids, request.headers))
     if "%" in request.target or any(map(request.target.__contains__, ids)):
-        request = structs.replace(request, target=replace_encoded(request.target))
+        request = structs.replace(request, target=_replaced_encoded(ids, request.target))
     if document is None:
-        return with_form(request, replace_encoded(form)) if (form := form_of(request)) else request
+        return with_form(request, _replaced_encoded(ids, form)) if (form := form_of(request)) else request
     # Searching for a few ids is much quicker than taking the document apart.
     if len(ids) <= _WORTH_SEARCHING and not documents.may_hold(document, ids):
         return request
-    changed = _map_keys_and_values(document, replace)
+    changed = _map_keys_and_values(document, partial(_replaced, ids))
     return request if changed == document else request.with_document(changed)
+
+
+def _replaced(ids: Ids, name: str, text: str) -> str:
+    is_id = text in ids and (len(text) >= _DISTINCTIVE_LENGTH or _THREAD_NAME.search(name))
+    return _translated(text, ids) if is_id else text
+
+
+def _replaced_headers(ids: Ids, headers: Headers) -> Headers:
+    return Headers([(name, _replaced(ids, name, value)) for name, value in headers.items()])
+
+
+def _replaced_encoded(ids: Ids, encoded: str) -> str:
+    """In a path, query or form, each piece is named by the one before it."""
+    pieces = re.split(r"([/?&=])", encoded)
+    for place in range(0, len(pieces), 2):
+        plain = unquote(pieces[place])
+        if (changed := _replaced(ids, pieces[place - 2] if place else "", plain)) != plain:
+            pieces[place] = quote(changed, safe="")
+    return "".join(pieces)
 
 
 def _map_keys_and_values(
