@@ -10,6 +10,7 @@ from shadowlane.core import documents
 from shadowlane.core.automata import Words
 from shadowlane.core.config.profile import Profile, built_in_names, written_out
 from shadowlane.core.http.message import Headers, json_request
+from shadowlane.core.paths import steps
 from shadowlane.gateway.answers import AnswerReader
 
 SCALARS = [None, True, False, 0, 3, 40, "", "é😀", "id-1", "id-2", "a/b", {"x": 1}]
@@ -29,7 +30,7 @@ def rules_of(name):
 
 def holding(path, value, rng):
     """A document with `value` at `path`."""
-    for step in reversed(documents.steps(path)):
+    for step in reversed(steps(path)):
         if step.kind in ("=", "!="):
             value = (
                 value | {step.keys[0]: rng.choice([*step.values, "other"])} if type(value) is dict else value

@@ -1,34 +1,16 @@
-"""JSON that other programs wrote: parsing it, and reaching into it by dotted path.
-
-A path is steps joined by dots:
-
-    usage         that key, or that place in a list if it is a number
-    a|b           each of these keys
-    result?       that key if it is there; otherwise the step is left out
-    *             every child
-    **            the node with all that lies below it
-    type=a|b      the node itself, if its `type` is one of these; `!=` if it is none of them
-"""
+"""JSON that other programs wrote: parsing it, and reaching into it by the paths of `core.paths`."""
 
 import json
-import re
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import msgspec
+
+from shadowlane.core.paths import finder, keys_at, steps
 
 Json = Any
 _decode = msgspec.json.Decoder().decode
 _dump = json.JSONEncoder(separators=(",", ":")).encode
-_NO_KEY = object()
-_TEST = re.compile(r"([^!=]+)(!?=)(.+)")
-
-
-class Step(NamedTuple):
-    kind: Literal["key", "optional", "*", "**", "=", "!="]
-    keys: tuple[str, ...] = ()
-    values: tuple[Json, ...] = ()
 
 
 def parse(data: bytes | str) -> Json:
@@ -73,124 +55,26 @@ def may_hold(document: Json, texts: Iterable[str]) -> bool:
     return False
 
 
-@cache
-def steps(path: str) -> tuple[Step, ...]:
-    return tuple(map(_step, path.split("."))) if path else ()
-
-
-def _step(text: str) -> Step:
-    if text in ("*", "**"):
-        return Step("*" if text == "*" else "**")
-    if test := _TEST.fullmatch(text):
-        values = tuple({"true": True, "false": False}.get(value, value) for value in test[3].split("|"))
-        return Step("=" if test[2] == "=" else "!=", (test[1],), values)
-    return Step("optional" if text.endswith("?") else "key", tuple(text.removesuffix("?").split("|")))
-
-
-def _keys(node: Json, step: Step) -> Iterable[Any]:
-    kind, keys, _ = step
-    if isinstance(node, dict):
-        return node if kind == "*" else filter(node.__contains__, keys)
-    if not isinstance(node, list):
-        return ()
-    if kind == "*":
-        return range(len(node))
-    return [int(key) for key in keys if key.isdecimal() and int(key) < len(node)]
-
-
-def _passes(node: Json, test: Step) -> bool:
-    return isinstance(node, dict) and (node.get(test.keys[0]) in test.values) == (test.kind == "=")
-
-
-def _descendants(node: Json) -> Iterator[Json]:
-    pending = [node]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, dict | list):
-            yield node
-            pending.extend(reversed(node.values() if isinstance(node, dict) else node))
-
-
-def _below(node: Json, step: Step) -> list[Json]:
-    """Where a step that is no test leads."""
-    if not isinstance(node, (dict, list)):
-        return [node] if step.kind == "optional" else []
-    if (kind := step.kind) == "**":
-        return list(_descendants(node))
-    if kind == "*":
-        return node if isinstance(node, list) else list(node.values())
-    return list(map(node.__getitem__, _keys(node, step))) or ([node] if kind == "optional" else [])
-
-
-@cache
-def _route(path: str) -> tuple[tuple[object, bool, Step, str], ...]:
-    """For each step: its one key, whether only an object with that key passes, the step, and the path after it."""
-    route = []
-    for step in steps(path):
-        key = step.keys[0] if step.kind in ("key", "optional") and len(step.keys) == 1 else _NO_KEY
-        is_field = key is not _NO_KEY and step.kind == "key" and not step.keys[0].isdecimal()
-        route.append((key, is_field, step, path := path.partition(".")[2]))
-    return tuple(route)
-
-
 def find(document: Json, path: str) -> list[Json]:
     """Every value at `path` that is not null, in document order."""
-    # Most paths lead to one value, and most end early. The first four branches follow those without lists.
-    for key, is_field, step, rest in _route(path):
-        if isinstance(document, dict) and key in document:
-            document = document[key]
-        elif is_field:
-            return []
-        elif key == "0" and type(document) is list and document:
-            document = document[0]
-        elif key is not _NO_KEY and step.kind == "optional" and type(document) is dict:
-            continue
-        elif step.values:
-            if not _passes(document, step):
-                return []
-        elif len(below := _below(document, step)) == 1:
-            document = below[0]
-        else:
-            return _walk(below, rest) if below else []
-    return [] if document is None else [document]
+    return finder(path)(document)
 
 
-def _walk(nodes: list[Json], path: str) -> list[Json]:
-    """A step at a time for all of `nodes`, since a history has hundreds."""
-    for key, is_field, step, _ in _route(path):
-        if step.values:
-            nodes = [node for node in nodes if _passes(node, step)]
-        elif is_field:
-            nodes = [node[key] for node in nodes if isinstance(node, dict) and key in node]
-        else:
-            nodes = [below for node in nodes for below in _below(node, step)]
-        if not nodes:
-            return nodes
-    return [node for node in nodes if node is not None]
-
-
-def first(document: Json, path: str) -> Json:
-    found = find(document, path)
+def first(document: Json, *paths: str) -> Json:
+    found = finder(*paths)(document)
     return found[0] if found else None
-
-
-def first_of(document: Json, paths: Iterable[str]) -> Json:
-    for path in paths:
-        if (value := first(document, path)) is not None:
-            return value
-    return None
 
 
 def slots(document: Json, path: str) -> list[tuple[Json, Any]]:
     """Each (container, key) at `path`, for changing the document in place."""
     if not path:
         return []
-    above, last = path.rpartition(".")[0], steps(path)[-1]
+    (above, _, last_text), last = path.rpartition("."), steps(path)[-1]
     if last.kind in ("=", "!="):
-        return [(node, key) for node, key in slots(document, above) if _passes(node[key], last)]
-    found = [(node, key) for node in find(document, above) for key in _keys(node, last)]
+        return [(node, key) for node, key in slots(document, above) if find(node[key], last_text)]
+    found = [(node, key) for node in find(document, above) for key in keys_at(node, last)]
     if last.kind == "optional":
-        found += [(node, key) for node, key in slots(document, above) if not list(_keys(node[key], last))]
+        found += [(node, key) for node, key in slots(document, above) if not list(keys_at(node[key], last))]
     return found
 
 

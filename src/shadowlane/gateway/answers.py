@@ -8,6 +8,7 @@ from shadowlane.core.config.conditions import any_holds
 from shadowlane.core.http.events import Event, EventReader
 from shadowlane.core.http.message import Headers, Request
 from shadowlane.core.ids import clean_id
+from shadowlane.core.paths import finder
 from shadowlane.core.records import Failure
 from shadowlane.gateway.client_calls import ClientCall, ClientCalls
 from shadowlane.gateway.tally import Tally
@@ -106,11 +107,11 @@ class AnswerReader:
         self.tally.read(document, event.is_wanted)
         if event.is_wanted:
             for path in rules.minted:
-                if found := documents.find(document, path):
+                if found := finder(path)(document):
                     self._mint(found, Source(path))
         if self._keep_content and (not self._events.is_stream or rules.content_telltale.any_in(event.data)):
             for path in rules.local_ids:
-                if found := documents.find(document, path):
+                if found := finder(path)(document):
                     self._mint(found, Source(path, local=True))
             for call in self._calls.read(document) if self._calls else ():
                 self._mint([call.id], Source(f"call {call.name}", local=True))

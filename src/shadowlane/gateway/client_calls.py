@@ -6,8 +6,9 @@ from msgspec import Struct
 
 from shadowlane.core import documents
 from shadowlane.core.config.answer_rules import ClientToolCalls
-from shadowlane.core.documents import first_of
+from shadowlane.core.documents import first
 from shadowlane.core.ids import clean_id
+from shadowlane.core.paths import finder
 
 
 @dataclass(slots=True)
@@ -33,23 +34,22 @@ class ClientCalls(Struct, gc=False):
 
     def read(self, document: documents.Json) -> list[ClientCall]:
         """The named calls that `document` added to."""
-        for path in self._rules.answered:
-            self._answered.update(filter(None, map(clean_id, documents.find(document, path))))
-        calls: list[ClientCall] = []
-        for path in self._rules.at:
-            for piece in documents.find(document, path):
-                calls.append(self._join(piece))
+        if answered := self._rules.answered:
+            self._answered.update(filter(None, map(clean_id, finder(*answered)(document))))
+        calls = []
+        for piece in finder(*self._rules.at)(document):
+            calls.append(self._join(piece))
         return calls and [call for call in calls if call.name]
 
     def _join(self, piece: documents.Json) -> ClientCall:
         rules = self._rules
-        key, name = clean_id(first_of(piece, rules.key)), first_of(piece, rules.name)
+        key, name = clean_id(first(piece, *rules.key)), first(piece, *rules.name)
         if key or name:
             self._last_key = key or len(self._calls)
-        call = self._calls.setdefault(self._last_key, ClientCall())
+        call = self._calls.get(self._last_key) or self._calls.setdefault(self._last_key, ClientCall())
         call.name = call.name or str(name or "")
-        call.id = call.id or clean_id(first_of(piece, rules.id))
-        arguments = first_of(piece, rules.arguments)
+        call.id = call.id or clean_id(first(piece, *rules.id))
+        arguments = first(piece, *rules.arguments)
         if isinstance(arguments, str) and isinstance(call.arguments, str):
             call.arguments += arguments
         elif arguments is not None:

@@ -7,6 +7,7 @@ from shadowlane.core import documents
 from shadowlane.core.config.profile import Locator
 from shadowlane.core.http.message import Request
 from shadowlane.core.ids import clean_id
+from shadowlane.core.paths import finder
 from shadowlane.core.routes import route
 
 
@@ -18,7 +19,7 @@ def first(request: Request, locators: Iterable[Locator]) -> str | None:
     for locator in locators:
         value: object
         if path := locator.json_:
-            value = (found := documents.find(request.document, path)) and found[0]
+            value = (found := finder(path)(request.document)) and found[0]
         elif name := locator.header:
             value = request.headers.get(name)
         else:
@@ -51,7 +52,7 @@ def rewrite(live: Request, copy: Request, locator: Locator, change: Callable[[st
     Its headers are changed in place. A cookie becomes the only one.
     """
     if path := locator.json_:
-        values = documents.find(live.document, path)
+        values = finder(path)(live.document)
         return _rewrite_fields(copy, path, values, change) if values else copy
     if (found := read(live, locator)) is None:
         return copy

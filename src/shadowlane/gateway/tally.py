@@ -5,6 +5,7 @@ from msgspec import Struct
 from shadowlane.core import documents
 from shadowlane.core.config.answer_rules import AnswerRules, Earlier, Messages
 from shadowlane.core.ids import clean_id
+from shadowlane.core.paths import finder
 
 _MAX_TOKENS = 2**40
 _MAX_PIECES = 20_000
@@ -71,7 +72,7 @@ class Tally(Struct, gc=False):
     def _count(self, key: object, message: documents.Json, *, adds: bool) -> None:
         counts, last_found = self._counts.get(key) or {}, None
         for part, path in self._rules.usage.parts:
-            if part != last_found and (found := documents.find(message, path)):
+            if part != last_found and (found := finder(path)(message)):
                 last_found = part
                 if (count := _sum(found)) is not None:
                     counts[part] = count + counts.get(part, 0) if adds else count
@@ -80,10 +81,9 @@ class Tally(Struct, gc=False):
 
     def _note_text(self, key: object, message: documents.Json, *, adds: bool) -> None:
         text = ""
-        for path in self._rules.text:
-            for found in documents.find(message, path):
-                if isinstance(found, str):
-                    text += found
+        for found in finder(*self._rules.text)(message):
+            if isinstance(found, str):
+                text += found
         if text:
             if not adds:
                 self._texts.get(key, []).clear()
@@ -94,9 +94,11 @@ def _messages(rules: Messages, document: documents.Json) -> _Found:
     """A message without a key is known by its place in its list. One that is in no list is always new."""
     found: _Found = []
     for path in rules.at:
-        for place, message in enumerate(documents.find(document, path)):
+        if not (messages := finder(path)(document)):
+            continue
+        for place, message in enumerate(messages):
             if isinstance(message, dict):
-                key = clean_id(documents.first_of(message, rules.key))
+                key = clean_id(documents.first(message, *rules.key))
                 found.append((key or ((path, place) if rules.key and "*" in path else object()), message))
     return found
 

@@ -45,7 +45,7 @@ async def ask(scorer: Scorer, turns: Sequence[Said], upstreams: Upstreams) -> An
             scorer.judge, "/chat/completions", _question(scorer, scorer.judge, turns), upstreams
         )
         tokens = _tokens(reply)
-        content = documents.first_of(reply, ("choices.0.message.content",))
+        content = documents.first(reply, "choices.0.message.content")
         found = (
             isinstance(content, str)
             and len(content) < _MAX_ANSWER
@@ -101,5 +101,5 @@ async def _post(remote: Remote, path: str, document: Json, upstreams: Upstreams)
 
 
 def _tokens(reply: Json) -> int | None:
-    tokens = documents.first_of(reply, ("usage.total_tokens",))
+    tokens = documents.first(reply, "usage.total_tokens")
     return tokens if type(tokens) is int and 0 <= tokens < _MAX_TOKENS else None

@@ -1,11 +1,12 @@
 """Tests of a JSON body or a stream event, and the words that give away an event which could pass one."""
 
 import re
+from functools import cached_property
 from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
-from shadowlane.core import documents
+from shadowlane.core import documents, paths
 from shadowlane.core.config.base import HotModel, JsonPath, one_or_many
 
 Paths = Annotated[tuple[JsonPath, ...], BeforeValidator(one_or_many)]
@@ -21,18 +22,11 @@ def _quoted(values: tuple[documents.Json, ...]) -> list[str]:
 
 def path_words(path: str) -> list[str]:
     """JSON with a value at `path` holds one of these. Keys that name ids are everywhere, so they come last."""
-    steps = documents.steps(path)[::-1]
+    steps = paths.steps(path)[::-1]
     keys = [step.keys for step in steps if step.kind == "key"]
     rarest_first = [step.values for step in steps if step.kind == "="]
     rarest_first += sorted(keys, key=lambda names: any(map(_ID_NAME.fullmatch, names)))
     return next(filter(None, map(_quoted, rarest_first)), [""])
-
-
-def _is_among(value: documents.Json, listed: tuple[JsonValue, ...]) -> bool:
-    return value in listed or (
-        isinstance(value, str)
-        and any(type(item) is str and item[-1:] == "*" and value.startswith(item[:-1]) for item in listed)
-    )
 
 
 class Condition(HotModel):
@@ -58,6 +52,11 @@ class Condition(HotModel):
             raise ValueError("one_of and none_of need at least one value")
         return self
 
+    @cached_property
+    def _beginnings(self) -> tuple[str, ...]:
+        listed = self.one_of or self.none_of or ()
+        return tuple(item[:-1] for item in listed if isinstance(item, str) and item.endswith("*"))
+
     def telltale_words(self) -> list[str]:
         if self.event or self.data:
             return [self.event or (self.data or "").partition("\n")[0]]
@@ -68,11 +67,10 @@ class Condition(HotModel):
             return False
         if self.json_ is None:
             return True
-        for value in documents.find(document, self.json_):
-            if self.one_of:
-                value = _is_among(value, self.one_of)
-            elif self.none_of:
-                value = not _is_among(value, self.none_of)
+        for value in paths.finder(self.json_)(document):
+            if listed := self.one_of or self.none_of:
+                is_listed = value in listed or (isinstance(value, str) and value.startswith(self._beginnings))
+                value = is_listed if self.one_of else not is_listed
             if value:
                 return True
         return False

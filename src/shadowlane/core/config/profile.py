@@ -13,6 +13,7 @@ from shadowlane.core import documents
 from shadowlane.core.config.answer_rules import AnswerRules
 from shadowlane.core.config.base import Duration, HeaderName, HotModel, JsonPath, RouteText, one_or_many
 from shadowlane.core.config.conditions import Condition, Conditions, Paths
+from shadowlane.core.paths import steps
 from shadowlane.core.routes import Route, route
 
 History = Literal["client", "shared", "version"]
@@ -42,7 +43,7 @@ class Locator(HotModel):
         return self
 
     def names(self) -> list[str]:
-        keys = [key for step in documents.steps(self.json_ or "")[-1:] for key in step.keys]
+        keys = [key for step in steps(self.json_ or "")[-1:] for key in step.keys]
         return [name for name in (self.header, self.query, *keys) if name]
 
 

@@ -15,6 +15,7 @@ from shadowlane.core.http.encodings import Undecodable
 from shadowlane.core.http.message import Headers, Request
 from shadowlane.core.ids import clean_id
 from shadowlane.core.pacing import Steps, at_once
+from shadowlane.core.paths import finder
 from shadowlane.gateway import locators
 from shadowlane.gateway.answers import Source
 from shadowlane.gateway.arrivals import Arrival
@@ -98,8 +99,7 @@ def _with_shadow_ids(arrival: Arrival, request: Request, shadow: str, known: Ids
 
     # Minted ids come first: where one is also the thread's id, a made-up one would name nothing.
     if places := arrival.rule.references + profile.references + profile.mirror.needs_twin:
-        found = (value for path in profile.mirror.restated for value in documents.find(live.document, path))
-        twin = partial(_twin, ids, set(map(clean_id, found)))
+        twin = partial(_twin, ids, set(map(clean_id, finder(*profile.mirror.restated)(live.document))))
         for locator in places:
             request = locators.rewrite(live, request, locator, twin)
     for locator in arrival.agent.client_id_locators:
