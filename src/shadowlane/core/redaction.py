@@ -121,8 +121,9 @@ class _Walk(Struct, gc=False):
 
     def _fields(self, fields: dict[str, Json]) -> dict[str, Json]:
         room, read_key, kept = self._room, self._redactor.key, {}
-        self._room = max(room - len(fields), room // 2)  # a wide object leaves room for what it holds
-        for key, value in fields.items() if len(fields) <= room else islice(fields.items(), room):
+        is_wide = 2 * len(fields) > room
+        self._room = room // 2 if is_wide else room - len(fields)  # some is left for what its fields hold
+        for key, value in islice(fields.items(), room) if is_wide else fields.items():
             name, is_hidden = read_key(key)
             kept[name] = HIDDEN if is_hidden else self.value(value)
         # As in a list of headers.

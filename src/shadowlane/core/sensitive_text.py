@@ -51,6 +51,7 @@ def sieve(*patterns: str) -> Callable[[bytes], bool]:
 
 # They are given bytes, since they would find nothing in a text with half an emoji.
 _may_hold_any = sieve(*PATTERNS, CARD_LIKE.pattern)
+_may_hold_card = sieve(CARD_LIKE.pattern)
 _SIEVES = {pattern: sieve(pattern) for pattern in PATTERNS}
 
 
@@ -72,8 +73,9 @@ def _narrowed(text: str, forks: int = 3) -> str:
 
 
 def _replaced(text: str) -> str:
-    text = CARD_LIKE.sub(lambda match: HIDDEN if is_card(match[0]) else match[0], text)
-    data = text.encode("utf-8", "replace")
+    if _may_hold_card(data := text.encode("utf-8", "replace")):
+        text = CARD_LIKE.sub(lambda match: HIDDEN if is_card(match[0]) else match[0], text)
+        data = text.encode("utf-8", "replace")
     possible = tuple([pattern for pattern, may_hold in _SIEVES.items() if may_hold(data)])
     return _any_of(possible).sub(HIDDEN, text) if possible else text
 

@@ -24,7 +24,10 @@ class Tally(Struct, gc=False):
 
     @property
     def text(self) -> str:
-        return "".join(map("".join, self._texts.values()))
+        text = ""
+        for pieces in self._texts.values():
+            text += "".join(pieces)
+        return text
 
     def totals(self) -> tuple[int | None, int | None]:
         """Input and output tokens. Each is unknown unless every message that has usage reports it."""

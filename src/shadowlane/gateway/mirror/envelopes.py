@@ -24,10 +24,12 @@ def envelope(arrival: Arrival, answer: AnswerReader | None, named: bool, redacto
     """Redacted. `named` says that the thread has an id, which a replay can replace with its own."""
     request, agent = arrival.request, arrival.agent
     sent, headers, minted = request.headers, {}, {}
-    for name in filter(sent.__contains__, _PROTOCOL_HEADERS):
-        headers[name] = redactor.name(sent.getall(name)[-1])
-    for name in filter(sent.__contains__, agent.identity_headers):
-        headers[name] = redactor.text(sent.getall(name)[-1])
+    for name in _PROTOCOL_HEADERS:
+        if name in sent:
+            headers[name] = redactor.name(sent.getall(name)[-1])
+    for name in agent.identity_headers:
+        if name in sent:
+            headers[name] = redactor.text(sent.getall(name)[-1])
     for place in agent.thread_locators:
         if place.cookie and (thread := locators.read(request, place)):
             headers["cookie"] = f"{place.cookie}={redactor.text(thread)}"
