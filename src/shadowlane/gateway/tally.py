@@ -20,7 +20,6 @@ class Tally(Struct, gc=False):
     """By message, then by the count's number in the usage's `parts`."""
     _texts: dict[object, list[str]] = {}
     _earlier: set[object] | None = None
-    _totals: tuple[int | None, int | None] | None = None
 
     @property
     def text(self) -> str:
@@ -31,8 +30,6 @@ class Tally(Struct, gc=False):
 
     def totals(self) -> tuple[int | None, int | None]:
         """Input and output tokens. Each is unknown unless every message that has usage reports it."""
-        if self._totals:
-            return self._totals
         sums, sides = [0, 0], self._rules.usage.sides
         has_input = has_output = bool(self._counts)
         for counts in self._counts.values():
@@ -40,8 +37,7 @@ class Tally(Struct, gc=False):
             has_output &= 1 in counts
             for part, count in counts.items():
                 sums[sides[part]] += count
-        self._totals = sums[0] if has_input else None, sums[1] if has_output else None
-        return self._totals
+        return sums[0] if has_input else None, sums[1] if has_output else None
 
     def say(self, text: str, key: object = None) -> None:
         if len(self._texts) < _MAX_PIECES and len(pieces := self._texts.setdefault(key, [])) < _MAX_PIECES:
@@ -80,7 +76,7 @@ class Tally(Struct, gc=False):
                 if (count := _sum(found)) is not None:
                     counts[part] = count + counts.get(part, 0) if adds else count
         if counts:
-            self._counts[key], self._totals = counts, None
+            self._counts[key] = counts
 
     def _note_text(self, key: object, message: documents.Json, *, adds: bool) -> None:
         text = ""

@@ -76,7 +76,7 @@ class Api:
         """Shielded once the request is read: a change must not stop halfway because its caller hung up."""
         admin, config = self._admin, self._admin.snapshot.config
         if incoming.method == "POST" and incoming.path.startswith(webhooks.PREFIX):
-            limits = config.limits.model_copy(update={"body": webhooks.MAX_BODY_BYTES})
+            limits = config.limits.with_changes(body=webhooks.MAX_BODY_BYTES)
             return await asyncio.shield(webhooks.receive(admin, await read_request(incoming, limits)))
         caller = caller_with(bearer(incoming.headers), config, admin.token)
         request = await read_request(incoming, config.limits)

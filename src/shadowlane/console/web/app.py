@@ -47,7 +47,7 @@ class Console:
         return response
 
     async def _visit(self, incoming: web.BaseRequest) -> web.Response:
-        limits = self._admin.snapshot.config.limits.model_copy(update={"body": _FORM_BYTES})
+        limits = self._admin.snapshot.config.limits.with_changes(body=_FORM_BYTES)
         request = await read_request(incoming, limits)
         is_post = request.method == "POST"
         fields = dict(parse_qsl(request.body.decode(errors="replace") if is_post else request.query))

@@ -13,6 +13,7 @@ from shadowlane.core.config.agents import Agent, Shadow
 from shadowlane.core.config.base import (
     Address,
     Duration,
+    HotModel,
     ListenAddress,
     Model,
     Name,
@@ -76,7 +77,7 @@ class Retention(Model):
     """How long live writes and differing effects keep their arguments."""
 
 
-class Limits(Model):
+class Limits(HotModel):
     body: Size = Field(32 * 2**20, gt=0)
     """A larger request body gets 413."""
     headers: Size = Field(64 * 2**10, gt=0)

@@ -123,9 +123,10 @@ class Mirror:
         lane = self._lane_for(name, live, place, size := _size(live))
         before, slots = place.progress if place else Progress(), lane.slots
         lane.requests, lane.size = lane.requests + 1, lane.size + size
+        may_wait = live.ending or lane.requests > lane.concurrency
         try:
             ended = await live.ended() if live.ending else live
-            if before is None or slots.locked():
+            if before is None or may_wait:
                 before = await self._wait(slots, place, before)
             else:
                 await slots.acquire()
