@@ -42,6 +42,26 @@ def test_events_are_the_same_however_the_stream_is_cut(seed):
         assert read(data, rng.choices(range(len(data)), k=8), headers) == events
 
 
+@pytest.mark.parametrize("ending", [b"\n\n", b"\n\n\n"])
+def test_a_large_piece_is_searched_event_by_event_only_near_a_wanted_word(ending):
+    class Counted(Words):
+        searches = 0
+
+        def any_in(self, data):
+            self.searches += 1
+            return super().any_in(data)
+
+    values = [b"%d" % number + b" usage" * (number in (7, 9000, 19_999)) for number in range(20_000)]
+    data, wanted = b"".join(b"data: " + value + ending for value in values), Counted(["usage"])
+    assert [event.data for event in read(data, [])] == values
+    assert [event.data for event in read(data, [], wanted=wanted)] == [
+        b"7 usage",
+        b"9000 usage",
+        b"19999 usage",
+    ]
+    assert wanted.searches < 2000
+
+
 def test_a_last_event_counts_without_its_blank_line():
     assert read(b"data:1\n\ndata: [DONE]\n", [4]) == [Event(None, b"1"), Event(None, b"[DONE]")]
 

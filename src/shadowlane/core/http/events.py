@@ -1,5 +1,7 @@
 """Reads a body piece by piece as events: those of a server-sent stream, or the whole body as one."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 
 from shadowlane.core.automata import Words
@@ -7,6 +9,7 @@ from shadowlane.core.http.encodings import MAX_DECODED_BYTES, Undecodable, decod
 from shadowlane.core.http.message import Headers, media_type
 
 _BOM = b"\xef\xbb\xbf"
+_PART_BYTES = 4096
 _LINE_FEED, _RETURN = b"\n\r"
 
 
@@ -48,6 +51,11 @@ class EventReader:
             piece = self._with_line_feeds(piece)
         if self._pending or piece[-2:] != b"\n\n":
             piece = self._whole_events(piece, last)
+        if len(piece) <= _PART_BYTES:
+            return self._events_in(piece)
+        return [event for part in _parts(piece) for event in self._events_in(part)]
+
+    def _events_in(self, piece: bytes) -> list[Event]:
         wanted = self._wanted
         has_wanted = wanted is None or wanted.any_in(piece)
         if not (has_wanted or self._gives_all):
@@ -76,6 +84,15 @@ class EventReader:
         complete = bytes(pending[:end])
         del pending[: end + 2]
         return complete
+
+
+def _parts(piece: bytes) -> Iterator[bytes]:
+    """Of whole events. One wanted word then has only those of its own part searched one by one."""
+    start = 0
+    while (end := piece.find(b"\n\n", start + _PART_BYTES)) >= 0:
+        yield piece[start:end]
+        start = end + 2
+    yield piece[start:]
 
 
 def _event(block: bytes, is_wanted: bool) -> Event | None:
