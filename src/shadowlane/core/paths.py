@@ -7,7 +7,14 @@
     **            the node with all that lies below it
     type=a|b      the node itself, if its `type` is one of these; `!=` if it is none of them
 
-Every event of a mirrored stream is searched by several, so each is compiled to a function, a line for each step.
+Every event of a mirrored stream is searched by several, so each is compiled to a function, a line for each step:
+
+    def find(node_0):  # usage.*
+     found = []
+     if isinstance(node_0, dict) and (node_1 := node_0.get(given_3)) is not None:
+      for node_2 in node_1 if isinstance(node_1, list) else node_1.values() if isinstance(node_1, dict) else ():
+       if node_2 is not None: found.append(node_2)
+     return found
 """
 
 import re

@@ -49,7 +49,7 @@ def _in_cookie_or_url(request: Request, locator: Locator) -> object:
 def rewrite(live: Request, copy: Request, locator: Locator, change: Callable[[str, bool], str]) -> Request:
     """`copy` with each id that `live` has at `locator` replaced by `change(id, is_number)`.
 
-    Its headers are changed in place. A cookie becomes the only one.
+    A cookie becomes the only one.
     """
     if path := locator.json_:
         values = finder(path)(live.document)
@@ -57,9 +57,10 @@ def rewrite(live: Request, copy: Request, locator: Locator, change: Callable[[st
     if (found := read(live, locator)) is None:
         return copy
     value = change(found, False)
-    if locator.header or locator.cookie:
-        copy.headers[locator.header or "cookie"] = value if locator.header else f"{locator.cookie}={value}"
-        return copy
+    if locator.header:
+        return copy.with_headers({locator.header: value})
+    if locator.cookie:
+        return copy.with_headers({"cookie": f"{locator.cookie}={value}"})
     encoded, target = quote(value, safe=""), copy.target
     if locator.query:
         pairs = [pair.partition("=") for pair in copy.query.split("&")]

@@ -123,7 +123,8 @@ class Mirror:
         lane = self._lane_for(name, live, place, size := _size(live))
         before, slots = place.progress if place else Progress(), lane.slots
         lane.requests, lane.size = lane.requests + 1, lane.size + size
-        may_wait = live.ending or lane.requests > lane.concurrency
+        # Whoever holds a slot is among the requests, and this is quicker than asking `slots`.
+        may_wait = live.ending is not None or lane.requests > lane.concurrency
         try:
             ended = await live.ended() if live.ending else live
             if before is None or may_wait:

@@ -32,8 +32,7 @@ def running_spec(snapshot: Snapshot, name: str) -> Shadow:
 
 
 def _is_disarmed(snapshot: Snapshot, name: str) -> bool:
-    run = None if name in snapshot.armed_shadows else snapshot.control.shadows.get(name)
-    return run is not None and run.state == "disarmed"
+    return (run := snapshot.control.shadows.get(name)) is not None and run.state == "disarmed"
 
 
 class Twins:
