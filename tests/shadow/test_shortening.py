@@ -5,7 +5,10 @@ import random
 import pytest
 
 from shadowlane.core import documents
+from shadowlane.core.config.agents import Redaction
+from shadowlane.core.http.message import Headers, Request
 from shadowlane.gateway.mirror import shortening
+from shadowlane.gateway.mirror.bodies import bodies
 from shadowlane.gateway.mirror.shortening import shortened
 
 ROWS = [{"id": number, "tags": ["a", "b"]} for number in range(5000)]
@@ -71,6 +74,17 @@ def test_knowing_the_size_that_was_sent_keeps_about_as_much(word):
     counted, written = (shortened(document, 3000, size)["messages"] for size in (math.inf, 40_000))
     assert abs(len(written) - len(counted)) <= 2
     assert written[-20:] == counted[-20:] == document["messages"][-20:]
+
+
+@pytest.mark.parametrize("levels", [4, 20, 200])
+def test_json_within_json_within_json_is_not_stored_larger_than_it_came(levels):
+    text = "end"
+    for _ in range(levels):  # written in the usual way, each level would double the backslashes
+        text = '["' + text.replace("\\", "\\u005c").replace('"', "\\u0022") + '"]'
+    request = Request("POST", "/", Headers(), json.dumps([text]).encode())
+    stored = json.dumps(bodies(request, {}, Redaction()))
+    assert len(stored) < 200
+    assert ("end" if levels == 4 else "[cut]") in stored
 
 
 def test_a_deep_document_is_written_out_only_a_few_times(monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 from shadowlane.core import redaction
 from shadowlane.core.config.agents import Redaction
 from shadowlane.core.redaction import redacted_json
-from shadowlane.core.sensitive_text import CARD_LIKE, HIDDEN, PATTERNS, is_card, without_sensitive
+from shadowlane.core.sensitive_text import HIDDEN, PATTERNS, _without_cards, without_sensitive
 
 SECRET = "s3cr3tValue0123456789"
 
@@ -29,6 +29,11 @@ def redacted(document, **rules):
         f"postgresql://app:{SECRET}@db/orders",
         f"http://tools:8082/support/v1:{SECRET}/billing",
         f"Authorization: Bearer {SECRET}",
+        json.dumps(json.dumps({"a": "\n", "password": ["a " + SECRET]})),
+        "got: " + json.dumps({"arguments": json.dumps({"password": SECRET})}),
+        "got: " + json.dumps([json.dumps([json.dumps({"api_key": SECRET})])]),
+        f'run(token=\\"{SECRET}\\")',
+        f'password: "{SECRET}"',
         f"Header was x-api-key: {SECRET}",
         f"-----BEGIN RSA PRIVATE KEY-----\n{SECRET}\n-----END RSA PRIVATE KEY-----",
         "x " * 2240 + f"Bearer {SECRET}" + " y" * 100,
@@ -55,6 +60,34 @@ def test_personal_data_goes_and_what_explains_a_difference_stays():
 def test_what_is_stored_is_bounded():
     wide = {str(number): dict.fromkeys(map(str, range(300)), 1) for number in range(300)}
     assert len(redacted_json(wide, Redaction())) < 100_000
+
+
+def test_a_hidden_value_takes_no_room_from_its_neighbours():
+    header = {"name": "password", "value": [[[0] * 50] * 50] * 50, "after": {"a": 1}}
+    assert redacted(header) == header | {"value": HIDDEN}
+
+
+def test_no_more_values_are_kept_than_the_bound():
+    wide = [dict.fromkeys(map(str, range(5000)), "[1]")] * 15
+    assert redacted_json(wide, Redaction()).count("[1]") < redaction.MAX_VALUES / 2
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("order 1234 4111 1111 1111 1111", "order 1234 [redacted]"),
+        ("exp 2027 4111-1111-1111-1111 2028.", "exp 2027 [redacted] 2028."),
+        ("0127 2027 3782 822463 10005", "0127 2027 [redacted]"),
+        ("4111 1111 1111 1111 5555 5555 5555 4444", "[redacted] [redacted]"),
+        ("4008 4111 1111 1111 1111!", "[redacted]!"),  # its first sixteen digits could be a card too
+        ("2024 2025 2026 2027 2028", "2024 2025 2026 2027 2028"),
+        ("[4111111111111111]", '["[redacted]"]'),
+        ('cut short: {"pin": 4821, "a', 'cut short: {"pin": [redacted], "a'),
+        (r'got: "{\"token\": \"abcd\"}"', r'got: "{\"token\": \"[redacted]\"}"'),
+    ],
+)
+def test_a_secret_goes_and_what_stands_beside_it_stays(text, kept):
+    assert redacted(text) == kept
 
 
 def test_a_wide_object_keeps_its_first_fields_whole():
@@ -116,8 +149,7 @@ def test_sieving_and_halving_never_pass_over_a_match(most_pieces, prose):
     rng, every_pattern, changed = random.Random(1), re.compile("|".join(PATTERNS)), 0
     for _ in range(4000):
         text = "".join(rng.choices(PIECES + prose, k=rng.randint(1, most_pieces)))
-        without_cards = CARD_LIKE.sub(lambda found: HIDDEN if is_card(found[0]) else found[0], text)
-        assert without_sensitive(text) == every_pattern.sub(HIDDEN, without_cards), ascii(text)
+        assert without_sensitive(text) == every_pattern.sub(HIDDEN, _without_cards(text)), ascii(text)
         changed += without_sensitive(text) != text
     assert changed > 1000
 
@@ -148,7 +180,7 @@ def test_a_secret_in_the_middle_of_a_text_is_not_halved(secret):
 def test_named_values_are_found_backwards_as_they_would_be_forwards():
     rng, found = random.Random(1), 0
     for _ in range(4000):
-        text = "".join(rng.choices([*PIECES[-7:], "a", " ", ":", "k" * 38], k=rng.randint(3, 12)))
+        text = "".join(rng.choices([*PIECES[-7:], "a", " ", ":", "\\", "k" * 38], k=rng.randint(3, 12)))
         forwards = [match.regs for match in redaction._NAMED_VALUE.finditer(text)]
         assert [match.regs for match in redaction._named_values(text)] == forwards[::-1], text
         found += len(forwards)
@@ -160,7 +192,11 @@ def test_passing_over_plain_texts_changes_nothing():
     thorough = redaction.redactor_of(Redaction(patterns=["matches nothing"]))
     rng, changed = random.Random(1), 0
     for _ in range(12_000):
-        text = "".join(rng.choices([*PIECES, "{", "[", "\n", ' {"pin": 1}'], k=rng.randint(1, 5)))
+        text = "".join(
+            rng.choices(
+                [*PIECES, "{", "[", "\n", "\\", ' {"pin": 1}', r'"{\"pin\": 1}"'], k=rng.randint(1, 5)
+            )
+        )
         assert sieving.document(text) == thorough.document(text), ascii(text)
         changed += sieving.document(text) != text
     assert 2000 < changed < 10_000
@@ -169,10 +205,6 @@ def test_passing_over_plain_texts_changes_nothing():
 @pytest.mark.parametrize("fields", [{"name": "Cookie", "value": "a"}, {"value": ["a"], "name": "Cookie"}])
 def test_a_value_is_hidden_by_the_name_beside_it(fields):
     assert redacted(fields) == {"name": "Cookie", "value": HIDDEN}
-
-
-def test_a_number_alone_in_a_list_that_is_text_is_still_searched():
-    assert "4111" not in redacted("[4111111111111111]")
 
 
 def test_a_users_pattern_applies_to_a_plain_word():

@@ -26,9 +26,9 @@ def parse(data: bytes | str) -> Json:
 
 
 def held_in(text: str) -> Json:
-    """The object or list that `text` spells, as arguments often do; otherwise None."""
-    # A note such as "[3 items cut]" has neither sign, and failing to parse is slow.
-    return parse(text) if text.lstrip()[:1] in ("{", "[") and ('"' in text or "," in text) else None
+    """The document that `text` spells, as arguments often do, perhaps twice over; otherwise None."""
+    is_note = text.endswith("cut]")  # most shortened lists have one, and failing to parse is slow
+    return parse(text) if text.lstrip().startswith(("{", "[", '"{', '"[')) and not is_note else None
 
 
 def dump(document: Json) -> bytes:

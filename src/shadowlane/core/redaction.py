@@ -3,7 +3,7 @@
 import logging
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 
@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 MAX_TEXT = 4000
 MAX_ITEMS = 50
 MAX_VALUES = 5000
+MAX_TEXTS_AROUND = 4
+"""How deep JSON is followed into texts. Writing it again doubles its backslashes at each level."""
 _OVERLAP = 500  # searched beyond the cut, so that it never leaves the first half of a secret
 
 _SENSITIVE_FIELD = re.compile(
@@ -26,11 +28,14 @@ _SENSITIVE_FIELD = re.compile(
     re.I,
 )
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[.\[\] ]")
-# As in a URL's query, a form, a header line or JSON that is cut short.
-_NAMED_VALUE = re.compile(r"""(?<![\w-])([\w-]{3,40})(?:=["']?|["']: ?["']|: )(?=([^\s"'&,;]{4,500}))""")
-_NAME_BACKWARDS = re.compile(r""":["']?[\w-]{3,40}""")
+_QUOTE = r"""\\{0,15}["']"""
+# As in a URL's query, a form, a header line, or JSON that is cut short or quoted.
+_NAMED_VALUE = re.compile(
+    rf"""(?<![\w-])([\w-]{{3,40}})(?:=|{_QUOTE}: ?|: )(?:{_QUOTE})?(?=([^\s"'&,;]{{4,500}}))"""
+)
+_NAME_BACKWARDS = re.compile(r""":(?:["']\\{0,15})?[\w-]{3,40}""")
 _SMALLEST_CARD = 10**12
-_may_need_work = sieve(*PATTERNS, CARD_LIKE.pattern, _NAMED_VALUE.pattern, r"^\s*[\[{]")
+_may_need_work = sieve(*PATTERNS, CARD_LIKE.pattern, _NAMED_VALUE.pattern, r'^\s*"?[\[{]')
 _LONGEST_HARMLESS_WORD = 19  # an AWS key can be 20 letters
 
 
@@ -59,17 +64,14 @@ class Redactor:
 
     def __init__(self, fields: frozenset[str], patterns: tuple[re.Pattern[str], ...]) -> None:
         self.patterns = patterns
-        self.hides = remembered(lambda name: _is_sensitive(name) or name.lower() in fields)
-        self.name = remembered(self.text)
-        """Like `text`, for what comes with most requests, such as a header's usual value."""
-        self.key = remembered(lambda name: (self.text(name), self.hides(name)))
-        """As it is stored, and whether its value is hidden."""
+        self._hides = remembered(lambda name: _is_sensitive(name) or name.lower() in fields)
+        self.name = remembered(lambda name: (self.text(name), self._hides(name)))
+        """For what comes with most requests, such as a key: as it is stored, and whether it names a secret."""
 
     def document(self, document: Json, max_text: int = MAX_TEXT) -> Json:
         """Raises Unredactable."""
         try:
-            searched = max_text + _OVERLAP
-            return _Walk(self, searched, 0 if self.patterns else searched).value(document)
+            return _Walk(self, max_text + _OVERLAP).value(document)
         except Exception as error:
             log.error("redaction failed with %s, so nothing was stored", type(error).__name__)
             raise Unredactable from None
@@ -79,8 +81,9 @@ class Redactor:
         for pattern in self.patterns:
             head = pattern.sub(HIDDEN, head)
         if "=" in head or ":" in head:
-            for named in [match for match in _named_values(head) if self.hides(match[1])]:
-                head = head[: named.start(2)] + HIDDEN + head[named.end(2) :]
+            for named in [match for match in _named_values(head) if self._hides(match[1])]:
+                start = named.start(2)
+                head = head[:start] + HIDDEN + head[start + len(named[2].rstrip("\\")) :]
         return head if len(text) <= searched else f"{head[:-_OVERLAP]}[cut]"
 
 
@@ -90,45 +93,48 @@ _redactor = lru_cache(maxsize=64)(Redactor)
 class _Walk(Struct, gc=False):
     _redactor: Redactor
     _searched: int
-    _sieved: int
-    """A text this short stays as it is if no built-in rule can match it. That is so for most, and quick to tell."""
     _room: int = MAX_VALUES
+    _texts_around: int = 0
 
     def value(self, value: Json) -> Json:
+        self._room -= 1
+        if self._room < 0:
+            return "[cut]"
         if isinstance(value, str):
-            if (length := len(value)) < self._sieved and (
-                (length <= _LONGEST_HARMLESS_WORD and value.isalpha())
+            # For most, it is quick to tell that no built-in rule can match and that they hold no JSON.
+            is_plain = len(value) <= self._searched and (
+                (len(value) <= _LONGEST_HARMLESS_WORD and value.isalpha())
                 or not _may_need_work(value.encode("utf-8", "replace"))
-            ):
-                return value
-            if (inner := held_in(value)) is not None:
-                return written(self.value(inner)).decode()
-            return self._redactor.text(value, self._searched)
+            )
+            return value if is_plain and not self._redactor.patterns else self._text(value)
         if isinstance(value, dict):
-            return self._fields(value) if self._room > 0 else "[cut]"
+            return self._fields(value)
         if isinstance(value, (list, tuple)):
-            return self._items(value) if self._room > 0 else "[cut]"
+            kept = [f"[{len(value) - MAX_ITEMS} earlier items cut]"] if len(value) > MAX_ITEMS else []
+            for item in value[-MAX_ITEMS:]:  # a history ends with what matters
+                kept.append(self.value(item))
+            return kept
         if isinstance(value, int):
             return HIDDEN if abs(value) >= _SMALLEST_CARD and is_card(str(value)) else value
         return value if value is None or math.isfinite(value) else str(value)
 
-    def _items(self, items: Sequence[Json]) -> list[Json]:
-        kept = [f"[{len(items) - MAX_ITEMS} earlier items cut]"] if len(items) > MAX_ITEMS else []
-        self._room -= len(latest := items[-MAX_ITEMS:])  # a history ends with what matters
-        for item in latest:
-            kept.append(self.value(item))
-        return kept
+    def _text(self, text: str) -> str:
+        if (inner := held_in(text)) is None:
+            return self._redactor.text(text, self._searched)
+        if self._texts_around == MAX_TEXTS_AROUND or not self._room:
+            return "[cut]"
+        self._texts_around += 1
+        inner = self.value(inner)
+        self._texts_around -= 1
+        return written(inner).decode()
 
     def _fields(self, fields: dict[str, Json]) -> dict[str, Json]:
-        room, read_key, kept = self._room, self._redactor.key, {}
-        is_wide = 2 * len(fields) > room
-        self._room = room // 2 if is_wide else room - len(fields)  # some is left for what its fields hold
-        for key, value in islice(fields.items(), room) if is_wide else fields.items():
-            name, is_hidden = read_key(key)
-            kept[name] = HIDDEN if is_hidden else self.value(value)
+        read_name, kept = self._redactor.name, {}
         # As in a list of headers.
-        if "value" in fields and isinstance(label := fields.get("name"), str) and self._redactor.hides(label):
-            kept[read_key("value")[0]] = HIDDEN
+        labelled = "value" in fields and isinstance(label := fields.get("name"), str) and read_name(label)[1]
+        for key, value in fields.items() if len(fields) <= self._room else islice(fields.items(), self._room):
+            name, hides = read_name(key)
+            kept[name] = HIDDEN if hides or (labelled and key == "value") else self.value(value)
         return kept
 
 

@@ -74,10 +74,21 @@ def _narrowed(text: str, forks: int = 3) -> str:
 
 def _replaced(text: str) -> str:
     if _may_hold_card(data := text.encode("utf-8", "replace")):
-        text = CARD_LIKE.sub(lambda match: HIDDEN if is_card(match[0]) else match[0], text)
+        text = _without_cards(text)
         data = text.encode("utf-8", "replace")
     possible = tuple([pattern for pattern, may_hold in _SIEVES.items() if may_hold(data)])
     return _any_of(possible).sub(HIDDEN, text) if possible else text
+
+
+def _without_cards(text: str) -> str:
+    """Each group of digits may begin one, such as the one after a year."""
+    kept, done, match = "", 0, CARD_LIKE.search(text)
+    while match:
+        if is_card(match[0]):
+            kept += text[done : match.start()] + HIDDEN if match.start() >= done else ""
+            done = max(done, match.end())
+        match = CARD_LIKE.search(text, match.start() + 1)
+    return kept + text[done:]
 
 
 @lru_cache(maxsize=256)

@@ -26,7 +26,7 @@ def envelope(arrival: Arrival, answer: AnswerReader | None, named: bool, redacto
     sent, headers, minted = request.headers, {}, {}
     for name in _PROTOCOL_HEADERS:
         if name in sent:
-            headers[name] = redactor.name(sent.getall(name)[-1])
+            headers[name] = redactor.name(sent.getall(name)[-1])[0]
     for name in agent.identity_headers:
         if name in sent:
             headers[name] = redactor.text(sent.getall(name)[-1])

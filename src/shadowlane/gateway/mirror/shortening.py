@@ -7,25 +7,26 @@ from msgspec import Struct
 
 from shadowlane.core import documents
 from shadowlane.core.documents import Json
-from shadowlane.core.redaction import MAX_ITEMS
+from shadowlane.core.redaction import MAX_ITEMS, MAX_TEXTS_AROUND
 
 _ALWAYS_KEPT = 100
 _MAX_FIELDS = 1000
 # With this much room a longer text stays, and the redaction cuts it where that is safe.
 _ROOM_FOR_TEXT = 1000
 _NESTED = (dict, list)
-_QUICK_TO_WRITE, _WRITINGS = 64 * 2**10, 3
+# Writing a value out measures it many times quicker than counting does, but can't stop early.
+# So only a modest document is written out, and only until that has added up to a few times its size.
+_MODEST_SIZE, _WRITINGS = 64 * 2**10, 3
 
 
 def shortened(value: Json, room: int, sent_size: float = math.inf) -> Json:
     """To about `room` characters. `sent_size` is the length of the text that it was read from."""
-    may_write = _WRITINGS * sent_size if sent_size <= _QUICK_TO_WRITE else 0
-    return _Shortening(may_write).value(value, room)[0]
+    return _Shortening(_WRITINGS * sent_size if sent_size <= _MODEST_SIZE else 0).value(value, room)[0]
 
 
 class _Shortening(Struct, gc=False):
-    _may_write: float
-    """Writing a value out measures it many times quicker than counting does, but can't stop early."""
+    _left_to_write: float
+    _texts_around: int = 0
 
     def value(self, value: Json, room: int) -> tuple[Json, int]:
         """With its size, so that no level has to measure it again."""
@@ -35,10 +36,18 @@ class _Shortening(Struct, gc=False):
             return self._shared_out(value, room)
         if isinstance(value, str) and len(value) > max(room, _ALWAYS_KEPT):
             if (inner := documents.held_in(value)) is not None:
-                value = documents.dump(self.value(inner, room)[0]).decode()
+                value = self._as_text(inner, room)
             elif room < _ROOM_FOR_TEXT:
                 value = "[cut]"
         return value, _counted(value, room)
+
+    def _as_text(self, inner: Json, room: int) -> str:
+        if self._texts_around == MAX_TEXTS_AROUND:
+            return "[cut]"
+        self._texts_around += 1
+        inner = self.value(inner, room)[0]
+        self._texts_around -= 1
+        return documents.dump(inner).decode()
 
     def _latest(self, items: list[Json], room: int) -> tuple[list[Json], int]:
         """A history ends with what matters."""
@@ -47,7 +56,7 @@ class _Shortening(Struct, gc=False):
         most = len(items) if len(items) <= MAX_ITEMS else MAX_ITEMS - 1  # the note of the cut is an item too
         for item in islice(reversed(items), most):
             # Counting each item first would take seconds for lists within lists.
-            if self._may_write <= 0 or (size := self._size(item, room)) > room - used:
+            if self._left_to_write <= 0 or (size := self._size(item, room)) > room - used:
                 item, size = self.value(item, room - used)
             kept.append(item)
             if (used := used + size) >= room:
@@ -71,10 +80,10 @@ class _Shortening(Struct, gc=False):
         return fields, sum(sizes.values()) + sum(map(len, fields)) + 3 * len(fields) + 1
 
     def _size(self, value: Json, enough: int) -> int:
-        if self._may_write <= 0 or not isinstance(value, _NESTED):
+        if self._left_to_write <= 0 or not isinstance(value, _NESTED):
             return _counted(value, enough)
         size = len(documents.written(value).decode())
-        self._may_write -= size
+        self._left_to_write -= size
         return size
 
 
