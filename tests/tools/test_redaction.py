@@ -90,6 +90,16 @@ def test_a_secret_goes_and_what_stands_beside_it_stays(text, kept):
     assert redacted(text) == kept
 
 
+@pytest.mark.parametrize(
+    "card", ["4222222222222", "3782 822463 10005", "5555-5555-5555-4444", "6" + "0" * 17 + "4"]
+)
+def test_a_card_is_known_by_its_check_digit_in_any_script(card):
+    assert [redacted(card[:-1] + last) == HIDDEN for last in "0123456789"] == [
+        n == int(card[-1]) for n in range(10)
+    ]
+    assert redacted(card.translate({ord("0") + n: 0x660 + n for n in range(10)})) == HIDDEN
+
+
 def test_a_wide_object_keeps_its_first_fields_whole():
     first = {"messages": [{"content": "hi"}]}
     assert redacted(first | dict.fromkeys(map(str, range(5000)), 1)).items() >= first.items()

@@ -33,6 +33,8 @@ PATTERNS = (
 # Only a private key goes across it. Other matches hold a space in a number, or after the r or c of "bearer" or "basic".
 _GAP = re.compile(r"\n| (?<![\dA-Z ().rc-] )")
 _WORTH_HALVING = 48
+_VALUES = bytes.maketrans(b"0123456789", bytes(range(10)))
+_DOUBLED = bytes.maketrans(bytes(range(10)), bytes(sum(divmod(2 * digit, 10)) for digit in range(10)))
 _LOOSENINGS = (
     (r"\(\?<?![^)]*\)|\\b", ""),  # what must not be beside a match; no group may stand in it
     (r"\(\?<?=", "(?:"),  # what must be beside it becomes part of it
@@ -98,9 +100,8 @@ def _any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
 
 def is_card(text: str) -> bool:
     """By length, the Luhn check digit and the first digit, which for a timestamp is 1."""
-    digits = [int(character) for character in reversed(text) if character.isdecimal()]
-    return (
-        13 <= len(digits) <= 19
-        and digits[-1] > 1
-        and sum(digits[::2] + [sum(divmod(2 * d, 10)) for d in digits[1::2]]) % 10 == 0
-    )
+    text = text.replace(" ", "").replace("-", "")
+    if not 13 <= len(text) <= 19:
+        return False
+    digits = (b"%0*d" % (len(text), int(text))).translate(_VALUES)  # `int` reads those of any script
+    return digits[0] > 1 and (sum(digits[-1::-2]) + sum(digits[-2::-2].translate(_DOUBLED))) % 10 == 0
