@@ -81,6 +81,11 @@ def test_no_more_values_are_kept_than_the_bound():
         ("4111 1111 1111 1111 5555 5555 5555 4444", "[redacted] [redacted]"),
         ("4008 4111 1111 1111 1111!", "[redacted]!"),  # its first sixteen digits could be a card too
         ("2024 2025 2026 2027 2028", "2024 2025 2026 2027 2028"),
+        ('run(password="my horse, it\'s \\"x\\"", n=1)', 'run(password="[redacted]", n=1)'),
+        ("got {'secret': 'a b', 'pin': '', 'n': 1}", "got {'secret': '[redacted]', 'pin': '', 'n': 1}"),
+        ('cut short: {"passphrase": "one two thr', 'cut short: {"passphrase": "[redacted]'),
+        ('secret="a token=abcdef b" stays', 'secret="[redacted]" stays'),
+        ("order=17&cvv=123&n=1", "order=17&cvv=[redacted]&n=1"),
         ("[4111111111111111]", '["[redacted]"]'),
         ('cut short: {"pin": 4821, "a', 'cut short: {"pin": [redacted], "a'),
         (r'got: "{\"token\": \"abcd\"}"', r'got: "{\"token\": \"[redacted]\"}"'),

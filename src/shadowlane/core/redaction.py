@@ -31,7 +31,7 @@ _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[.\[\] ]")
 _QUOTE = r"""\\{0,15}["']"""
 # As in a URL's query, a form, a header line, or JSON that is cut short or quoted.
 _NAMED_VALUE = re.compile(
-    rf"""(?<![\w-])([\w-]{{3,40}})(?:=|{_QUOTE}: ?|: )(?:{_QUOTE})?(?=([^\s"'&,;]{{4,500}}))"""
+    rf"""(?<![\w-])([\w-]{{3,40}})(?:=|{_QUOTE}: ?|: )(?:({_QUOTE})|(?=([^\s"'&,;]{{3,500}})))"""
 )
 _NAME_BACKWARDS = re.compile(r""":(?:["']\\{0,15})?[\w-]{3,40}""")
 _SMALLEST_CARD = 10**12
@@ -82,8 +82,8 @@ class Redactor:
             head = pattern.sub(HIDDEN, head)
         if "=" in head or ":" in head:
             for named in [match for match in _named_values(head) if self._hides(match[1])]:
-                start = named.start(2)
-                head = head[:start] + HIDDEN + head[start + len(named[2].rstrip("\\")) :]
+                if (end := _end_of_value(head, named)) > named.end():
+                    head = head[: named.end()] + HIDDEN + head[end:]
         return head if len(text) <= searched else f"{head[:-_OVERLAP]}[cut]"
 
 
@@ -143,6 +143,15 @@ def _named_values(text: str) -> Iterator[re.Match[str]]:
     for found in _NAME_BACKWARDS.finditer(text.replace("=", ":")[::-1]):
         if match := _NAMED_VALUE.match(text, len(text) - found.end()):
             yield match
+
+
+def _end_of_value(text: str, named: re.Match[str]) -> int:
+    """One in quotes may hold spaces, and quotes that are escaped further. It may also be cut short."""
+    start, quote = named.end(), named[2]
+    if not quote:
+        return start + len(named[3].rstrip("\\"))
+    closing = re.compile(rf"(?<!\\){re.escape(quote)}").search(text, start, start + _OVERLAP)
+    return closing.start() if closing else start + _OVERLAP
 
 
 def _is_sensitive(name: str) -> bool:
