@@ -64,8 +64,8 @@ class Redactor:
 
     def __init__(self, fields: frozenset[str], patterns: tuple[re.Pattern[str], ...]) -> None:
         self.patterns = patterns
-        self._hides = remembered(lambda name: _is_sensitive(name) or name.lower() in fields)
-        self.name = remembered(lambda name: (self.text(name), self._hides(name)))
+        self.hides = remembered(lambda name: _is_sensitive(name) or name.lower() in fields)
+        self.name = remembered(lambda name: (self.text(name), self.hides(name)))
         """For what comes with most requests, such as a key: as it is stored, and whether it names a secret."""
 
     def document(self, document: Json, max_text: int = MAX_TEXT) -> Json:
@@ -81,7 +81,7 @@ class Redactor:
         for pattern in self.patterns:
             head = pattern.sub(HIDDEN, head)
         if "=" in head or ":" in head:
-            for named in [match for match in _named_values(head) if self._hides(match[1])]:
+            for named in [match for match in _named_values(head) if self.hides(match[1])]:
                 if (end := _end_of_value(head, named)) > named.end():
                     head = head[: named.end()] + HIDDEN + head[end:]
         return head if len(text) <= searched else f"{head[:-_OVERLAP]}[cut]"
@@ -101,12 +101,12 @@ class _Walk(Struct, gc=False):
         if self._room < 0:
             return "[cut]"
         if isinstance(value, str):
+            if self._redactor.patterns or len(value) > self._searched:
+                return self._text(value)
             # For most, it is quick to tell that no built-in rule can match and that they hold no JSON.
-            is_plain = len(value) <= self._searched and (
-                (len(value) <= _LONGEST_HARMLESS_WORD and value.isalpha())
-                or not _may_need_work(value.encode("utf-8", "replace"))
-            )
-            return value if is_plain and not self._redactor.patterns else self._text(value)
+            is_word = len(value) <= _LONGEST_HARMLESS_WORD and value.isalpha()
+            is_plain = is_word or not _may_need_work(value.encode("utf-8", "replace"))
+            return value if is_plain else self._text(value)
         if isinstance(value, dict):
             return self._fields(value)
         if isinstance(value, (list, tuple)):
@@ -129,12 +129,12 @@ class _Walk(Struct, gc=False):
         return written(inner).decode()
 
     def _fields(self, fields: dict[str, Json]) -> dict[str, Json]:
-        read_name, kept = self._redactor.name, {}
+        hides, read_name, kept = self._redactor.hides, self._redactor.name, {}
         # As in a list of headers.
-        labelled = "value" in fields and isinstance(label := fields.get("name"), str) and read_name(label)[1]
+        labelled = "value" in fields and isinstance(label := fields.get("name"), str) and hides(label)
         for key, value in fields.items() if len(fields) <= self._room else islice(fields.items(), self._room):
-            name, hides = read_name(key)
-            kept[name] = HIDDEN if hides or (labelled and key == "value") else self.value(value)
+            name, is_secret = read_name(key)
+            kept[name] = HIDDEN if is_secret or (labelled and key == "value") else self.value(value)
         return kept
 
 

@@ -36,7 +36,7 @@ class SharedState:
         return True
 
     async def get(self, space: Space[T], key: str) -> T | None:
-        value: T | None = self._spaces[space].get(key, _ABSENT)[0]
+        value: T | None = self._value(space, key)
         return value
 
     async def put(self, space: Space[T], key: str, value: T) -> None:
@@ -53,7 +53,7 @@ class SharedState:
         return self._spaces[space].pop(key, None) is not None
 
     async def increase(self, space: Space[float], key: str, by: float = 1) -> float:
-        total: float = (self._spaces[space].get(key, _ABSENT)[0] or 0) + by
+        total: float = (self._value(space, key) or 0) + by
         self._set(space, key, total)
         return total
 

@@ -46,7 +46,7 @@ class ClientCalls(Struct, gc=False):
         key, name = clean_id(first(piece, *rules.key)), first(piece, *rules.name)
         if key or name:
             self._last_key = key or len(self._calls)
-        call = self._calls.get(self._last_key) or self._calls.setdefault(self._last_key, ClientCall())
+        call = self._calls.setdefault(self._last_key, ClientCall())
         call.name = call.name or str(name or "")
         call.id = call.id or clean_id(first(piece, *rules.id))
         arguments = first(piece, *rules.arguments)

@@ -51,9 +51,8 @@ def rewrite(live: Request, copy: Request, locator: Locator, change: Callable[[st
 
     A cookie becomes the only one.
     """
-    if path := locator.json_:
-        values = finder(path)(live.document)
-        return _rewrite_fields(copy, path, values, change) if values else copy
+    if locator.json_:
+        return _rewrite_fields(live, copy, locator.json_, change)
     if (found := read(live, locator)) is None:
         return copy
     value = change(found, False)
@@ -71,10 +70,9 @@ def rewrite(live: Request, copy: Request, locator: Locator, change: Callable[[st
     return Request(copy.method, target, copy.headers, copy.body)
 
 
-def _rewrite_fields(
-    copy: Request, path: str, values: list[documents.Json], change: Callable[[str, bool], str]
-) -> Request:
-    if not (live_ids := set(filter(None, map(clean_id, values)))):
+def _rewrite_fields(live: Request, copy: Request, path: str, change: Callable[[str, bool], str]) -> Request:
+    values = finder(path)(live.document)
+    if not (live_ids := values and set(filter(None, map(clean_id, values)))):
         return copy
     document = documents.copy(copy.document)
     for container, key in documents.slots(document, path):

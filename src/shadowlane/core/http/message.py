@@ -119,8 +119,8 @@ def origin(url: str) -> Origin:
 
 
 def drop_hop_by_hop(headers: Headers) -> None:
-    if not headers.keys().isdisjoint(_HOP_BY_HOP):
-        for name in (*_HOP_BY_HOP, *",".join(headers.getall("connection", ())).split(",")):
+    if present := headers.keys() & _HOP_BY_HOP:
+        for name in (*present, *",".join(headers.getall("connection", ())).split(",")):
             headers.popall(name.strip(), None)
 
 

@@ -87,7 +87,7 @@ def to_shadow(
             if live
             else World(thread, of_case=for_replay)
         )
-        return await run_shadow(runtime, config, name, request.copy(), new_id(), world)
+        return await run_shadow(runtime, config, name, request, new_id(), world)
 
     return send
 

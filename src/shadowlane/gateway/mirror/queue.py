@@ -123,11 +123,9 @@ class Mirror:
         lane = self._lane_for(name, live, place, size := _size(live))
         before, slots = place.progress if place else Progress(), lane.slots
         lane.requests, lane.size = lane.requests + 1, lane.size + size
-        # Whoever holds a slot is among the requests, and this is quicker than asking `slots`.
-        may_wait = live.ending is not None or lane.requests > lane.concurrency
         try:
             ended = await live.ended() if live.ending else live
-            if before is None or may_wait:
+            if before is None or slots.locked():
                 before = await self._wait(slots, place, before)
             else:
                 await slots.acquire()

@@ -32,11 +32,12 @@ async def run_shadow(
     live_span: Span | None = None,
     last_check: Check | None = None,
 ) -> ShadowTwin:
-    """Gives `request` its trace context. An agent without tool servers needs no `world`."""
+    """An agent without tool servers needs no `world`."""
     shadow = config.shadows[name]
     agent = config.agents[shadow.agent]
     version = agent.versions[shadow.version]
     assert version.shadow_url
+    request = request.copy()
     trace_id, token = tracecontext.begin_shadow(request.headers)
     if span := live_span and Span.begin(trace_id, None, live_span.flags):
         span.pass_on(request.headers)

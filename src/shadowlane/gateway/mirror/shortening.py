@@ -63,7 +63,7 @@ class _Shortening(Struct, gc=False):
                 break
         if len(kept) < len(items):
             kept.append(f"[{len(items) - len(kept)} earlier items cut]")
-            used += len(kept[-1]) + 2
+            used += _counted(kept[-1], room)
         return kept[::-1], used + len(kept) + 1
 
     def _shared_out(self, fields: dict[str, Json], room: int) -> tuple[dict[str, Json], int]:
